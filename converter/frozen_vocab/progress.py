@@ -1,0 +1,28 @@
+"""Notes and progress bars. Both go to stderr, and show only when the `frozen_vocab` logger is at INFO."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+log = logging.getLogger("frozen_vocab")
+
+T = TypeVar("T")
+
+
+def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
+    from tqdm import tqdm
+
+    # A log file gets a line now and then, not a redraw ten times a second.
+    interval = 0.1 if sys.stderr.isatty() else 15
+    return tqdm(
+        items,  # type: ignore[arg-type]
+        desc=label,
+        disable=not log.isEnabledFor(logging.INFO),
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        **options,
+    )

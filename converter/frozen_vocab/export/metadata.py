@@ -1,0 +1,73 @@
+"""A GGUF's keys."""
+
+from gguf import GGML_QUANT_VERSION, GGUFWriter, TokenType
+
+from ..checkpoint.config import BodyConfig
+from ..checkpoint.provenance import Provenance
+from ..checkpoint.vocabulary import Vocabulary
+from ..formats.types import ALIGNMENT, LEFTMOST_ADDED_TOKENS
+from ..progress import log
+
+
+def add_general(writer: GGUFWriter, provenance: Provenance, file_type: int) -> None:
+    writer.add_type("model")
+    writer.add_name(provenance.name)
+    if provenance.license:
+        writer.add_license(provenance.license)
+    if provenance.url:
+        writer.add_source_repo_url(provenance.url)
+    writer.add_custom_alignment(ALIGNMENT)
+    writer.add_file_type(file_type)
+    writer.add_quantization_version(GGML_QUANT_VERSION)
+
+
+def add_body(writer: GGUFWriter, config: BodyConfig, vocabulary_size: int) -> None:
+    writer.add_vocab_size(vocabulary_size)
+    writer.add_context_length(config.context)
+    writer.add_embedding_length(config.width)
+    writer.add_block_count(config.layers)
+    writer.add_feed_forward_length(config.feed_forward)
+    writer.add_head_count(config.heads)
+    writer.add_head_count_kv(config.kv_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_layer_norm_rms_eps(config.norm_eps)
+    writer.add_rope_freq_base(config.rope_base)
+    if any(config.windowed):
+        writer.add_sliding_window(config.window)
+        writer.add_sliding_window_pattern(list(config.windowed))
+        writer.add_rope_freq_base_swa(config.local_rope_base)
+
+
+def add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
+    writer.add_tokenizer_model(vocabulary.algorithm)
+    writer.add_tokenizer_pre(vocabulary.pre_tokenizer)
+    writer.add_token_list(vocabulary.tokens)
+    writer.add_token_types([int(kind) for kind in vocabulary.types])
+    if vocabulary.scores:
+        writer.add_token_scores(vocabulary.scores)
+    if vocabulary.merges:
+        writer.add_token_merges(vocabulary.merges)
+    writer.add_add_bos_token(vocabulary.add_bos)
+    writer.add_add_eos_token(vocabulary.add_eos)
+    writer.add_add_space_prefix(vocabulary.add_space_prefix)
+    writer.add_bool("tokenizer.ggml.clean_spaces", False)
+    writer.add_bool(LEFTMOST_ADDED_TOKENS, True)
+    if vocabulary.chat_template:
+        writer.add_chat_template(vocabulary.chat_template)
+
+    # Left out, the first and last token would default to ids that are ordinary text in most vocabularies.
+    spare = [i for i, kind in enumerate(vocabulary.types) if kind in (TokenType.CONTROL, TokenType.UNUSED)][:1]
+    endings = list(vocabulary.eos_ids) or spare
+    ids = {
+        "bos": next(iter(endings), None) if vocabulary.bos is None else vocabulary.bos,
+        "unknown": vocabulary.unknown,
+        "padding": vocabulary.pad,
+        **dict(zip(("eos", "eot", "eom"), endings, strict=False)),
+    }
+    for role, token_id in ids.items():
+        if token_id is not None:
+            writer.add_uint32(f"tokenizer.ggml.{role}_token_id", token_id)
+    if len(endings) > 3:
+        log.warning("A GGUF holds three end-of-sequence ids; leaving out %s.", endings[3:])

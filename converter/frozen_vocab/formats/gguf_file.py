@@ -1,0 +1,119 @@
+"""Reads a GGUF's header. gguf's own reader rejects our type ids and takes 20 seconds over a large vocabulary."""
+
+import math
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
+
+from ..errors import FrozenVocabError, reading
+from ..files import check_readable
+from .types import ARCHITECTURE, BLOCK_SIZES, FORMAT_VERSION, Array, FrozenType, round_up
+
+TensorType = GGMLQuantizationType | FrozenType
+
+
+def stored_size(shape: tuple[int, ...], kind: TensorType) -> int:
+    values, size = BLOCK_SIZES[kind] if isinstance(kind, FrozenType) else GGML_QUANT_SIZES[kind]
+    return math.prod(shape) // values * size
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    shape: tuple[int, ...]  # rows first, as in numpy
+    type: TensorType
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return stored_size(self.shape, self.type)
+
+
+class GgufFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metadata: dict[str, Any] = {}
+        self.metadata_sizes: dict[str, int] = {}
+        self.tensors: dict[str, StoredTensor] = {}
+        check_readable(path)
+        with (
+            reading(path, "a GGUF"),
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as self._bytes,
+        ):
+            self._read_header()
+        self.architecture = str(self.metadata.get("general.architecture"))
+        self.is_frozen = self.architecture == ARCHITECTURE
+        if self.is_frozen and self.value("format_version") != FORMAT_VERSION:
+            raise FrozenVocabError(
+                f"{path} has format version {self.value('format_version')}, and this release reads "
+                f"{FORMAT_VERSION}. Upgrade frozen-vocab."
+            )
+
+    def value(self, key: str) -> Any:
+        """One of the architecture's own keys."""
+        if (name := f"{self.architecture}.{key}") not in self.metadata:
+            raise FrozenVocabError(f"{self.path} lacks the key {name}, so it is not a whole language model.")
+        return self.metadata[name]
+
+    @property
+    def arm(self) -> str:
+        return str(self.value("arm")) if self.is_frozen else "A"
+
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.metadata.get("tokenizer.ggml.tokens", ()))
+
+    def data(self, name: str) -> Array:
+        tensor = self.tensors[name]
+        return np.fromfile(self.path, np.uint8, tensor.size, offset=self._data_start + tensor.offset)
+
+    def _read_header(self) -> None:
+        if self._bytes[:4] != b"GGUF":
+            raise FrozenVocabError(f"{self.path} is not a GGUF file. Checkpoints go through fv-convert first.")
+        self._at = 4
+        version, n_tensors, n_keys = self._unpack("<IQQ")
+        if version not in (2, 3):
+            raise ValueError(f"GGUF version {version}")
+        for _ in range(n_keys):
+            start = self._at
+            key = self._strings(1)[0]
+            self.metadata[key] = self._value(*self._unpack("<I"))
+            self.metadata_sizes[key] = self._at - start
+        for _ in range(n_tensors):
+            name = self._strings(1)[0]
+            *shape, kind, offset = self._unpack(f"<{self._unpack('<I')[0]}QIQ")
+            family = FrozenType if kind in BLOCK_SIZES else GGMLQuantizationType
+            self.tensors[name] = StoredTensor(tuple(reversed(shape)), family(kind), offset)
+        self._data_start = round_up(self._at, self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
+        if any(self._data_start + t.offset + t.size > len(self._bytes) for t in self.tensors.values()):
+            raise ValueError("its tensors run past the end of the file")
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from(layout, self._bytes, self._at)
+        self._at += struct.calcsize(layout)
+        return values
+
+    def _strings(self, count: int) -> list[str]:
+        data, at, length_at, found = self._bytes, self._at, struct.Struct("<Q").unpack_from, []
+        for _ in range(count):
+            start = at + 8
+            at = start + length_at(data, at)[0]
+            found.append(data[start:at].decode(errors="replace"))
+        self._at = at
+        return found
+
+    def _value(self, kind: int) -> Any:
+        if kind == GGUFValueType.ARRAY:
+            return self._values(*self._unpack("<IQ"))
+        return self._values(kind, 1)[0]
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == GGUFValueType.STRING:
+            return self._strings(count)
+        item = np.dtype(GGUFReader.gguf_scalar_to_np[GGUFValueType(kind)])
+        return np.frombuffer(self._unpack(f"{count * item.itemsize}s")[0], item).tolist()

@@ -1,0 +1,67 @@
+// The fused operations of frozen-vocabulary models.
+//
+// They are GGML_OP_CUSTOM nodes, which no other backend claims, marked so that the CPU backend gives them
+// scratch memory and barriers. Sources are listed in order; those in brackets may be null.
+#pragma once
+
+#include "ggml.h"
+
+#include <string.h>
+
+enum ggml_fv_op {
+    // codes, tokens -> each token's code as +1 and -1
+    GGML_FV_EXPAND_CODES,
+    // f16 matrix, x -> matrix . x
+    GGML_FV_MAP,
+    // x, [gain], one to three ternary matrices -> their products, end to end. A gain adds an RMS norm first.
+    GGML_FV_TERNARY,
+    // x, [gain], gate, up -> gelu(gate . x) * (up . x)
+    GGML_FV_TERNARY_GLU,
+    // x, gain, [residual] -> rms_norm(x) * gain + residual
+    GGML_FV_NORM,
+    // q, k, v, q gain, k gain, turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills the caches
+    GGML_FV_ROTATE_STORE,
+    // q, K, V, mask, [cells of the mask's columns], [tokens wanted] -> attention. scales: the softmax's.
+    GGML_FV_ATTEND,
+    // codes, query, [i16 prior] -> logits. scales: the prior's step and offset.
+    GGML_FV_LOGITS,
+};
+
+struct ggml_fv_params {
+    int32_t op;
+    float   eps;
+    float   scales[3];
+};
+
+enum {
+    GGML_FV_MARK      = 0x46564f50,
+    GGML_FV_MARK_SLOT = 8, // in op_params, past what a custom op keeps there
+
+    GGML_FV_STRIP_ROWS    = 16, // ternary matrices are padded to a multiple of this many rows
+    GGML_FV_GROUP_TOKENS  = 64, // and the code table to this many
+    GGML_FV_HALF_MULTIPLE = 16, // GGML_FV_MAP and GGML_FV_ATTEND need rows of a multiple of this length
+    GGML_FV_MAX_CODE_BITS = 1024,
+    GGML_FV_MAX_COLS      = 32768, // 256 times a ternary row's sum must fit 32 bits
+};
+
+static inline bool ggml_fv_is_op(const struct ggml_tensor * node) {
+    return node->op == GGML_OP_CUSTOM && node->op_params[GGML_FV_MARK_SLOT] == GGML_FV_MARK;
+}
+
+static inline struct ggml_fv_params ggml_fv_get_params(const struct ggml_tensor * node) {
+    struct ggml_fv_params params;
+    memcpy(&params, node->op_params + GGML_FV_MARK_SLOT + 1, sizeof params);
+    return params;
+}
+
+static inline struct ggml_tensor * ggml_fv_new_op(struct ggml_context * ctx, struct ggml_fv_params params,
+                                                  int64_t length, int64_t count, struct ggml_tensor * const * sources,
+                                                  size_t n_sources) {
+    GGML_ASSERT(n_sources <= GGML_MAX_SRC);
+    struct ggml_tensor * node =
+        ggml_custom_4d(ctx, GGML_TYPE_F32, length, count, 1, 1, NULL, 0, NULL, GGML_N_TASKS_MAX, NULL);
+    memcpy(node->src, sources, n_sources * sizeof *sources);
+    node->op_params[GGML_FV_MARK_SLOT] = GGML_FV_MARK;
+    memcpy(node->op_params + GGML_FV_MARK_SLOT + 1, &params, sizeof params);
+    return node;
+}

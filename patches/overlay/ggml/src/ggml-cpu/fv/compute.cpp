@@ -1,0 +1,110 @@
+// Runs a stretch of fused nodes without going back to ggml's graph loop in between.
+#include "compute.h"
+
+#include "ggml-cpu-impl.h"
+#include "ggml-impl.h"
+#include "op-attention.h"
+#include "op-ternary.h"
+#include "op-vocabulary.h"
+
+namespace fv {
+namespace {
+
+struct norm_op : op {
+    norm_op(const ggml_tensor * node, scratch &) : op(node) {}
+
+    void run(team & threads, const fv_kernels & kernels) const {
+        const ggml_tensor *x = out->src[0], *gain = out->src[1], *residual = out->src[2];
+        share_tokens(threads, [&](int t) {
+            kernels.rms_norm(row(x, t), row(gain), residual ? row(residual, t) : nullptr, params.eps, int(out->ne[0]),
+                             row(out, t));
+        });
+    }
+};
+
+template <class F> void with_op(const ggml_tensor * node, scratch & memory, F use) {
+    switch (ggml_fv_op(ggml_fv_get_params(node).op)) {
+    case GGML_FV_EXPAND_CODES: return use(expand_codes_op(node, memory));
+    case GGML_FV_MAP: return use(map_op(node, memory));
+    case GGML_FV_TERNARY:
+    case GGML_FV_TERNARY_GLU: return use(ternary_op(node, memory));
+    case GGML_FV_NORM: return use(norm_op(node, memory));
+    case GGML_FV_ROTATE_STORE: return use(rotate_store_op(node, memory));
+    case GGML_FV_ATTEND: return use(attend_op(node, memory));
+    case GGML_FV_LOGITS: return use(logits_op(node, memory));
+    }
+}
+
+bool has_work(const ggml_tensor * node) {
+    return !ggml_op_is_empty(node->op) && (node->flags & GGML_TENSOR_FLAG_COMPUTE) && !ggml_is_empty(node);
+}
+
+// The next node with work to do, if it is one of ours; else -1.
+int next_in_run(const ggml_cgraph * graph, int after) {
+    for (int i = after + 1; i < graph->n_nodes; ++i) {
+        if (has_work(graph->nodes[i])) {
+            return ggml_fv_is_op(graph->nodes[i]) ? i : -1;
+        }
+    }
+    return -1;
+}
+
+bool is_ternary(const ggml_tensor * node) {
+    const int kind = ggml_fv_get_params(node).op;
+    return kind == GGML_FV_TERNARY || kind == GGML_FV_TERNARY_GLU;
+}
+
+void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory, team & threads) {
+    for (int i = next_in_run(graph, after); i >= 0; i = next_in_run(graph, i)) {
+        if (is_ternary(graph->nodes[i])) {
+            return ternary_op(graph->nodes[i], memory).announce(threads);
+        }
+    }
+}
+
+} // namespace
+} // namespace fv
+
+size_t ggml_fv_work_size(const ggml_tensor * node, int n_threads) {
+    if (!ggml_fv_is_op(node)) {
+        return 0;
+    }
+    // OpenMP may start fewer threads than planned; no operation needs more memory for fewer.
+    fv::scratch    memory = {0, 0, n_threads};
+    const fv::team threads(memory);
+    fv::with_op(node, memory, [](const auto &) {});
+    return memory.next + FV_LINE;
+}
+
+int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int first) {
+    if (!fv::has_work(graph->nodes[first])) {
+        return first;
+    }
+    const fv_kernels * kernels = fv_kernels_selected();
+    GGML_ASSERT(kernels && "FV_KERNEL names no kernel that this CPU runs");
+
+    const auto  start  = reinterpret_cast<uintptr_t>(params->wdata);
+    fv::scratch memory = {start, params->ith, params->nth};
+    fv::team    threads(memory);
+    if (params->ith == 0) {
+        threads.reset();
+    }
+    ggml_barrier(params->threadpool);
+
+    for (int i = first;;) {
+        fv::scratch rest = memory;
+        fv::with_op(graph->nodes[i], rest, [&](const auto & op) {
+            GGML_ASSERT(rest.next - start <= params->wsize);
+            op.run(threads, *kernels);
+        });
+        const int next = fv::next_in_run(graph, i);
+        if (next < 0) {
+            return i;
+        }
+        if (fv::is_ternary(graph->nodes[i])) {
+            fv::announce_next_weights(graph, i, memory, threads);
+        }
+        threads.barrier();
+        i = next;
+    }
+}

@@ -1,0 +1,20 @@
+// What ggml's CPU backend calls to run the operations of ggml-fv.h.
+#pragma once
+
+#include "ggml-fv.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ggml_compute_params;
+
+// Scratch bytes for a node; 0 if it is not one of ours.
+size_t ggml_fv_work_size(const struct ggml_tensor * node, int n_threads);
+
+// Runs node `first` and those of ours that follow it directly. Returns the index of the last one run.
+int ggml_fv_compute(const struct ggml_compute_params * params, const struct ggml_cgraph * graph, int first);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,107 @@
+// The frozen-vocabulary kernels: one table of functions per instruction set, all reading the same bytes.
+// Nothing here depends on ggml, so the kernels can be built, tested and timed alone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+constexpr int FV_LINE          = 64;   // bytes that every layout interleaves over
+constexpr int FV_STRIP_ROWS    = 16;   // matrix rows interleaved in a ternary strip
+constexpr int FV_BLOCK_COLS    = 64;   // columns in one block of a strip
+constexpr int FV_GROUP_TOKENS  = 64;   // tokens interleaved in a group of codes
+constexpr int FV_MAX_CODE_BITS = 1024; // keeps the head's 16-bit sums from overflowing
+constexpr int FV_DIRECT_BATCH  = 4;    // most inputs that ternary_dot takes
+constexpr int FV_QUERIES       = 4;    // queries that share one read of a half-precision row
+constexpr int FV_HALF_MULTIPLE = 16;   // half-precision rows have a multiple of this many values
+constexpr int FV_TABLE_BIAS    = 8191; // makes a 14-bit table entry unsigned
+
+// Constants of arm C's training arithmetic.
+constexpr float FV_NORM_EPS = 1e-6f;
+constexpr float FV_MIN_PEAK = 1e-5f;
+
+enum fv_packing { FV_2BIT, FV_1P6BIT };
+
+template <fv_packing P> constexpr int FV_BLOCK_BYTES = P == FV_2BIT ? 256 : 208;
+
+struct fv_row_scale {
+    float   step;
+    int32_t sum; // of the row's int8 values: removes the +1 that weights are stored with
+};
+
+// Quantised input rows, `cols` apart. Values lie in [-127, 127].
+struct fv_inputs {
+    const int8_t *       values;
+    const fv_row_scale * scales;
+    int                  cols;
+    int                  count;
+};
+
+// For each code byte: signed sums of the query over its low and high nibble, split into two 7-bit halves.
+struct alignas(FV_LINE) fv_code_query {
+    uint8_t tables[FV_MAX_CODE_BITS / 8][2][2][16]; // [byte][nibble][low 7 bits, high 7 bits][nibble value]
+    float   step;
+    float   offset;
+};
+
+// Rows `index[0..count)` of a half-precision matrix, of which `length` values are read.
+struct fv_half_rows {
+    const uint16_t * base;
+    size_t           stride;
+    const int32_t *  index;
+    int              count;
+    int              length;
+};
+
+// y[input * y_stride + row] = (weights . input) * step * scale
+using fv_matmul = void (*)(const uint8_t * weights, int n_strips, const fv_inputs * x, float scale, float * y,
+                           size_t y_stride);
+
+// No kernel's result for one input depends on what else is in the batch or on how work is split.
+struct fv_kernels {
+    const char * name;
+
+    // y = x / rms(x) * gain + residual, which may be null
+    void (*rms_norm)(const float * x, const float * gain, const float * residual, float eps, int n, float * y);
+    // Weightless norm, then one int8 step for the row; zero-fills up to `cols`.
+    fv_row_scale (*quantize)(const float * x, int n, int cols, int8_t * q);
+    void (*gelu_mul)(const float * gate, const float * up, int n, float * y);
+    // `turn` holds n/2 cosines, then n/2 sines.
+    void (*rotate)(const float * x, const float * turn, int n, float * y);
+    void (*to_half)(const float * x, int n, uint16_t * y);
+
+    // Straight from packed strips, for up to FV_DIRECT_BATCH inputs.
+    fv_matmul ternary_dot[2];
+    // Larger batches unpack once to a byte per weight, [strip][col / 4][row][col % 4], and multiply that.
+    void (*ternary_unpack[2])(const uint8_t * strips, int n_strips, int cols, uint8_t * digits);
+    fv_matmul digit_matmul;
+
+    // Whole groups of logits. `prior` may be null.
+    void (*code_logits)(const uint8_t * groups, int n_groups, int code_bytes, const fv_code_query * query,
+                        const int16_t * prior, float prior_step, float * logits);
+
+    // Scores and weights are laid out [row][FV_QUERIES].
+    void (*half_dot)(const fv_half_rows * rows, const float * queries, size_t query_stride, int n_queries,
+                     float * scores);
+    void (*softmax)(const float * scores, int n_rows, float scale, float * weights);
+    void (*half_mix)(const fv_half_rows * rows, const float * weights, int n_queries, float * y, size_t y_stride);
+
+    // A plain read of whole lines, as the limit that benchmarks compare against. Returns their 32-bit sum.
+    uint32_t (*read)(const uint8_t * data, size_t n_lines);
+};
+
+extern "C" {
+
+extern const fv_kernels fv_kernels_scalar;
+
+// The variants this build holds and this CPU runs, best first and ending in the scalar one; null past the end.
+const fv_kernels * fv_kernels_supported(int index);
+
+// The best variant, or the one that the environment variable FV_KERNEL names; null if that one cannot run.
+const fv_kernels * fv_kernels_selected();
+
+// Prepares logit = code . query / sqrt(bits) + offset.
+void fv_prepare_code_query(const float * query, int bits, float offset, fv_code_query * out);
+
+// Writes one token's code as +1 and -1.
+void fv_expand_code(const uint8_t * groups, int bits, int token, float * signs);
+}

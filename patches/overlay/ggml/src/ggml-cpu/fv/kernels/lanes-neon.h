@@ -1,0 +1,47 @@
+// Primitives on AArch64's 128-bit registers, shared by NEON with and without the dot product.
+#pragma once
+
+#include <arm_neon.h>
+
+constexpr int WIDTH      = 16;
+constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
+
+#include "vector-types.h"
+
+namespace {
+
+FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
+    return u8v(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(nibbles)));
+}
+
+// How many of the two bounds each value is above.
+FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
+    return u8v(-((values > low) + (values > high)));
+}
+
+FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
+    return u32v(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(from))))));
+}
+
+FV_INLINE i32v load_shorts_widened(const int16_t * from) {
+    return i32v(vmovl_s16(vld1_s16(from)));
+}
+
+FV_INLINE void store_bytes_narrowed(int8_t * to, i32v values) {
+    const int16x4_t shorts = vqmovn_s32(int32x4_t(values));
+    store(to, vget_lane_u32(vreinterpret_u32_s8(vqmovn_s16(vcombine_s16(shorts, shorts))), 0));
+}
+
+FV_INLINE f32v load_halves(const uint16_t * from) {
+    return f32v(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))));
+}
+
+FV_INLINE void store_halves(uint16_t * to, f32v values) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(float32x4_t(values))));
+}
+
+FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
+    vst1q_f32(sums, vpaddq_f32(vpaddq_f32(float32x4_t(a), float32x4_t(b)), vpaddq_f32(float32x4_t(c), float32x4_t(d))));
+}
+
+} // namespace

@@ -1,0 +1,52 @@
+// Primitives on 256-bit registers, shared by AVX2 and AVX-VNNI.
+#pragma once
+
+#include <immintrin.h>
+
+constexpr int WIDTH      = 32;
+constexpr int FLOAT_TILE = 2; // times four queries: half of the sixteen registers
+
+#include "vector-types.h"
+
+namespace {
+
+FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
+    return u8v(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(nibbles)));
+}
+
+// How many of the two bounds each value is above.
+FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
+    // GCC spends two instructions on a comparison with a constant that it can see.
+    i8v lows = low + i8v{};
+    keep_in_register(lows);
+    return u8v(_mm256_abs_epi8(__m256i((values > lows) + (values > high))));
+}
+
+FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
+    return u32v(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+}
+
+FV_INLINE i32v load_shorts_widened(const int16_t * from) {
+    return i32v(_mm256_cvtepi16_epi32(load<__m128i>(from)));
+}
+
+FV_INLINE void store_bytes_narrowed(int8_t * to, i32v values) {
+    const __m128i shorts =
+        _mm_packs_epi32(_mm256_castsi256_si128(__m256i(values)), _mm256_extracti128_si256(__m256i(values), 1));
+    store(to, _mm_cvtsi128_si64(_mm_packs_epi16(shorts, shorts)));
+}
+
+FV_INLINE f32v load_halves(const uint16_t * from) {
+    return f32v(_mm256_cvtph_ps(load<__m128i>(from)));
+}
+
+FV_INLINE void store_halves(uint16_t * to, f32v values) {
+    store(to, _mm256_cvtps_ph(__m256(values), _MM_FROUND_TO_NEAREST_INT));
+}
+
+FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
+    const __m256 mixed = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    store(sums, _mm_add_ps(_mm256_castps256_ps128(mixed), _mm256_extractf128_ps(mixed, 1)));
+}
+
+} // namespace

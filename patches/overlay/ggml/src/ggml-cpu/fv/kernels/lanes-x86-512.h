@@ -1,0 +1,60 @@
+// Primitives on 512-bit registers, shared by AVX-512BW and AVX-512 VNNI.
+#pragma once
+
+// GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+constexpr int WIDTH      = 64;
+constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
+
+#include "vector-types.h"
+
+namespace {
+
+FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
+    return u8v(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(nibbles)));
+}
+
+// How many of the two bounds each value is above.
+FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
+    const __m512i all  = __m512i(values);
+    const __m512i once = _mm512_maskz_mov_epi8(_mm512_cmpgt_epi8_mask(all, _mm512_set1_epi8(low)), _mm512_set1_epi8(1));
+    return u8v(_mm512_mask_mov_epi8(once, _mm512_cmpgt_epi8_mask(all, _mm512_set1_epi8(high)), _mm512_set1_epi8(2)));
+}
+
+FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
+    return u32v(_mm512_cvtepu8_epi32(load<__m128i>(from)));
+}
+
+FV_INLINE i32v load_shorts_widened(const int16_t * from) {
+    return i32v(_mm512_cvtepi16_epi32(load<__m256i>(from)));
+}
+
+FV_INLINE void store_bytes_narrowed(int8_t * to, i32v values) {
+    store(to, _mm512_cvtsepi32_epi8(__m512i(values)));
+}
+
+FV_INLINE f32v load_halves(const uint16_t * from) {
+    return f32v(_mm512_cvtph_ps(load<__m256i>(from)));
+}
+
+FV_INLINE void store_halves(uint16_t * to, f32v values) {
+    store(to, _mm512_cvtps_ph(__m512(values), _MM_FROUND_TO_NEAREST_INT));
+}
+
+FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
+    const __m512 ab    = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+    const __m512 cd    = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
+    const __m512 mixed = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xee);
+    const __m256 half =
+        _mm512_castps512_ps256(mixed) + _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(mixed), 1));
+    store(sums, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
+}
+
+} // namespace

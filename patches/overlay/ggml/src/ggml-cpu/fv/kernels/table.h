@@ -1,0 +1,24 @@
+// Gathers the including file's kernels, by name, into its table.
+#pragma once
+
+namespace {
+
+// constexpr, so that no code for an unsupported instruction set runs while the library loads.
+constexpr fv_kernels kernel_table(const char * name) {
+    return {name,
+            rms_norm,
+            quantize,
+            gelu_mul,
+            rotate,
+            to_half,
+            {ternary_dot<FV_2BIT>, ternary_dot<FV_1P6BIT>},
+            {ternary_unpack<FV_2BIT>, ternary_unpack<FV_1P6BIT>},
+            digit_matmul,
+            code_logits,
+            half_dot,
+            softmax,
+            half_mix,
+            read_lines};
+}
+
+} // namespace

@@ -1,0 +1,70 @@
+// Logits from sign codes. Each nibble picks a precomputed sum of four query values with one byte shuffle,
+// so a line of 64 code bytes costs four shuffles in place of 512 additions.
+#pragma once
+
+namespace {
+
+// Sums bytes in 16-bit lanes without unpacking: the even bytes' sum is recovered from the two totals at the end.
+struct byte_sums {
+    u16v pairs;
+    u16v odd;
+
+    FV_INLINE void add(u8v bytes) {
+        pairs += u16v(bytes);
+        odd += u16v(bytes) >> 8;
+    }
+
+    // The total for one byte of each 32-bit lane.
+    FV_INLINE i32v of_byte(int byte) const {
+        const u32v both = u32v(byte % 2 ? odd : pairs - (odd << 8));
+        return i32v(byte / 2 ? both >> 16 : both & 0xffff);
+    }
+};
+
+void code_logits(const uint8_t * line, int n_groups, int code_bytes, const fv_code_query * query, const int16_t * prior,
+                 float prior_step, float * logits) {
+    const float step = query->step, offset = query->offset;
+    for (int group = 0; group < n_groups; ++group) {
+        byte_sums sums[PARTS][2] = {};
+        for (int byte = 0; byte < code_bytes; ++byte, line += FV_LINE) {
+            prefetch_ahead(line);
+            const auto & tables = query->tables[byte];
+            FV_UNROLL
+            for (int part = 0; part < PARTS; ++part) {
+                const u8v codes = load<u8v>(line + part * WIDTH);
+                const u8v low = codes & 15, high = shift_bytes<4>(codes) & 15;
+                sums[part][0].add(lookup(tables[0][0], low) + lookup(tables[1][0], high));
+                sums[part][1].add(lookup(tables[0][1], low) + lookup(tables[1][1], high));
+            }
+        }
+        FV_UNROLL
+        for (int i = 0; i < 4 * PARTS; ++i) {
+            const int  byte = i / PARTS, part = i % PARTS;
+            const int  token = group * FV_GROUP_TOKENS + i * LANES;
+            const i32v total = sums[part][1].of_byte(byte) * 128 + sums[part][0].of_byte(byte);
+            f32v       value = __builtin_convertvector(total - 2 * code_bytes * FV_TABLE_BIAS, f32v) * step + offset;
+            if (prior) {
+                value += __builtin_convertvector(load_shorts_widened(prior + token), f32v) * prior_step;
+            }
+            store(logits + token, value);
+        }
+    }
+}
+
+uint32_t read_lines(const uint8_t * line, size_t n_lines) {
+    u32v sums[PARTS] = {};
+    for (; n_lines > 0; --n_lines, line += FV_LINE) {
+        prefetch_ahead(line);
+        FV_UNROLL
+        for (int part = 0; part < PARTS; ++part) {
+            sums[part] += load<u32v>(line + part * WIDTH);
+        }
+    }
+    uint32_t total = 0;
+    for (int i = 0; i < PARTS * LANES; ++i) {
+        total += sums[i / LANES][i % LANES];
+    }
+    return total;
+}
+
+} // namespace

@@ -1,0 +1,10 @@
+// The vector kernels, written once over the primitives that an instruction set's file defines before including this.
+#pragma once
+
+// clang-format off
+#include "vector-rows.h"
+#include "vector-attention.h"
+#include "vector-codes.h"
+#include "vector-ternary.h"
+#include "table.h"
+// clang-format on

@@ -1,0 +1,134 @@
+// Work on one row of floats: norms, quantising, GELU and RoPE. Rows may have any length.
+#pragma once
+
+namespace {
+
+// Loads and stores a whole vector, or the zero-padded remainder of a row.
+template <bool WHOLE> struct row_part {
+    int at;
+    int count;
+
+    FV_INLINE f32v get(const float * row, float padding = 0) const {
+        f32v value = splat(padding);
+        std::memcpy(&value, row + at, WHOLE ? sizeof value : count * sizeof(float));
+        return value;
+    }
+
+    FV_INLINE void put(float * row, f32v value) const {
+        std::memcpy(row + at, &value, WHOLE ? sizeof value : count * sizeof(float));
+    }
+};
+
+template <class F> FV_INLINE void each_part(int n, F body) {
+    int at = 0;
+    for (; at + LANES <= n; at += LANES) {
+        body(row_part<true>{at, LANES});
+    }
+    if (at < n) {
+        body(row_part<false>{at, n - at});
+    }
+}
+
+FV_INLINE f32v larger(f32v a, f32v b) {
+    return a > b ? a : b;
+}
+
+FV_INLINE f32v magnitude(f32v value) {
+    return f32v(u32v(value) & 0x7fffffff);
+}
+
+FV_INLINE float sum_lanes(f32v value) {
+    float sums[4];
+    sum_each(value, value, value, value, sums);
+    return sums[0];
+}
+
+// Adding this rounds to the nearest integer, ties to even, and leaves it in the low bits.
+constexpr float ROUNDER = 0x1.8p23f;
+
+// Results below e^-60 become 0, because denormal products are slow.
+FV_INLINE f32v exponential(f32v x) {
+    const f32v bounded = x > 80.0f ? splat(80.0f) : x;
+    const f32v rounded = bounded * 1.44269504f + ROUNDER;
+    const f32v power   = rounded - ROUNDER;
+    const f32v rest    = bounded - power * 0.693145752f - power * 1.42860677e-6f;
+
+    f32v series = rest * (1.0f / 720) + 1.0f / 120;
+    series      = series * rest + 1.0f / 24;
+    series      = series * rest + 1.0f / 6;
+    series      = series * rest + 0.5f;
+    series      = series * rest + 1.0f;
+    series      = series * rest + 1.0f;
+    return x < -60.0f ? f32v{} : series * f32v((u32v(rounded) + 127) << 23);
+}
+
+FV_INLINE float inverse_rms(const float * x, int n, float eps) {
+    f32v squares[4] = {};
+    int  at         = 0;
+    for (; at + 4 * LANES <= n; at += 4 * LANES) {
+        FV_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            const f32v value = load<f32v>(x + at + i * LANES);
+            squares[i] += value * value;
+        }
+    }
+    each_part(n - at, [&](auto part) FV_LAMBDA { squares[0] += part.get(x + at) * part.get(x + at); });
+    return 1.0f / __builtin_sqrtf(sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3])) / float(n) + eps);
+}
+
+void rms_norm(const float * x, const float * gain, const float * residual, float eps, int n, float * y) {
+    const float norm = inverse_rms(x, n, eps);
+    each_part(n, [&](auto part) FV_LAMBDA {
+        part.put(y, part.get(x) * norm * part.get(gain) + (residual ? part.get(residual) : f32v{}));
+    });
+}
+
+fv_row_scale quantize(const float * x, int n, int cols, int8_t * q) {
+    const float norm  = inverse_rms(x, n, FV_NORM_EPS);
+    f32v        peaks = {};
+    each_part(n, [&](auto part) FV_LAMBDA { peaks = larger(peaks, magnitude(part.get(x))); });
+    float peak = 0;
+    for (int i = 0; i < LANES; ++i) {
+        peak = peaks[i] > peak ? peaks[i] : peak;
+    }
+    const float step     = (peak * norm < FV_MIN_PEAK ? FV_MIN_PEAK : peak * norm) / 127;
+    const float per_step = norm / step;
+
+    std::memset(q + n, 0, cols - n);
+    u32v sums = {};
+    each_part(n, [&](auto part) FV_LAMBDA {
+        const u32v values = u32v(part.get(x) * per_step + ROUNDER) - u32v(splat(ROUNDER));
+        sums += values;
+        store_bytes_narrowed(q + part.at, i32v(values));
+    });
+    uint32_t sum = 0;
+    for (int i = 0; i < LANES; ++i) {
+        sum += sums[i];
+    }
+    return {step, int32_t(sum)};
+}
+
+void gelu_mul(const float * gate, const float * up, int n, float * y) {
+    each_part(n, [&](auto part) FV_LAMBDA {
+        // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)).
+        const f32v g = part.get(gate);
+        part.put(y, g * part.get(up) / (1.0f + exponential(g * (g * g * -0.0713548163f - 1.5957691216f))));
+    });
+}
+
+void rotate(const float * x, const float * turn, int n, float * y) {
+    const int half = n / 2;
+    each_part(half, [&](auto part) FV_LAMBDA {
+        const f32v a = part.get(x), b = part.get(x + half), cosine = part.get(turn), sine = part.get(turn + half);
+        part.put(y, a * cosine - b * sine);
+        part.put(y + half, a * sine + b * cosine);
+    });
+}
+
+void to_half(const float * x, int n, uint16_t * y) {
+    for (int i = 0; i < n; i += LANES) {
+        store_halves(y + i, load<f32v>(x + i));
+    }
+}
+
+} // namespace

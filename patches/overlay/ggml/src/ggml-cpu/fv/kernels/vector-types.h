@@ -1,0 +1,78 @@
+// Compiler vector types at the including file's WIDTH, in bytes.
+//
+// Everything in the vector headers has internal linkage and avoids the standard library's inline functions:
+// the linker would otherwise be free to keep an AVX-512 copy for callers on any CPU.
+#pragma once
+
+#include "kernels.h"
+
+#include <cstring>
+
+#define FV_INLINE inline __attribute__((always_inline))
+#define FV_LAMBDA __attribute__((always_inline))
+#define FV_UNROLL _Pragma("GCC unroll 32")
+
+namespace {
+
+constexpr int LANES = WIDTH / 4;       // 32-bit values in a vector
+constexpr int PARTS = FV_LINE / WIDTH; // vectors in a line
+
+typedef uint8_t  u8v __attribute__((vector_size(WIDTH)));
+typedef int8_t   i8v __attribute__((vector_size(WIDTH)));
+typedef uint16_t u16v __attribute__((vector_size(WIDTH)));
+typedef uint32_t u32v __attribute__((vector_size(WIDTH)));
+typedef int32_t  i32v __attribute__((vector_size(WIDTH)));
+typedef float    f32v __attribute__((vector_size(WIDTH)));
+
+template <class V> FV_INLINE V load(const void * from) {
+    V value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class V> FV_INLINE void store(void * to, V value) {
+    std::memcpy(to, &value, sizeof value);
+}
+
+FV_INLINE f32v splat(float value) {
+    return value - f32v{};
+}
+
+// Four consecutive inputs, repeated for every row of a strip.
+FV_INLINE u8v splat_quad(const int8_t * values) {
+    return u8v(load<uint32_t>(values) + u32v{});
+}
+
+// Bits from the neighbouring byte shift in; callers mask them off.
+template <int BITS> FV_INLINE u8v shift_bytes(u8v value) {
+    return u8v(u16v(value) >> BITS);
+}
+
+// Stops GCC from regrouping or copying a chain of sums, which spills them to the stack and halves the speed.
+template <class V> FV_INLINE void keep_in_register([[maybe_unused]] V & value) {
+#if defined(__AVX2__) && !defined(FV_EMULATED)
+    asm("" : "+v"(value));
+#endif
+}
+
+// Hardware prefetchers stop at every 4 KB page, which is less than two strips.
+constexpr int PREFETCH_BYTES = 2048;
+
+FV_INLINE void prefetch_ahead(const void * at) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(at) + PREFETCH_BYTES));
+}
+
+template <int N> struct constant {
+    static constexpr int value = N;
+};
+
+// Calls body(constant<n>) for a run-time n in [1, MOST].
+template <int MOST, class F> FV_INLINE void with_constant(int n, F body) {
+    if (n == MOST) {
+        body(constant<MOST>{});
+    } else if constexpr (MOST > 1) {
+        with_constant<MOST - 1>(n, body);
+    }
+}
+
+} // namespace

@@ -1,0 +1,132 @@
+// How the threads of one run share scratch memory, split work and wait for each other.
+#pragma once
+
+#include "kernels/kernels.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <thread>
+
+namespace fv {
+
+inline int ceil_div(int64_t n, int64_t size) {
+    return int((n + size - 1) / size);
+}
+
+// Hands out line-aligned scratch memory. Started at 0, it measures how much is needed.
+struct scratch {
+    uintptr_t next;
+    int       thread;
+    int       n_threads;
+
+    template <class T> T * shared(size_t count) { return take<T>(count, 0, 1); }
+    template <class T> T * own(size_t count) { return take<T>(count, thread, n_threads); }
+
+  private:
+    template <class T> T * take(size_t count, int copy, int copies) {
+        const auto      align = [](uintptr_t n) { return (n + FV_LINE - 1) / FV_LINE * FV_LINE; };
+        const uintptr_t first = align(next), size = align(count * sizeof(T));
+        next = first + copies * size;
+        return reinterpret_cast<T *>(first + copy * size);
+    }
+};
+
+class team {
+  public:
+    const int thread;
+    const int size;
+
+    explicit team(scratch & memory)
+        : thread(memory.thread), size(memory.n_threads), counters(memory.shared<counter>(1 + 2 * size)) {}
+
+    // One thread calls this, and ggml's own barrier follows, before anything else is used.
+    void reset() { std::uninitialized_value_construct_n(counters, 1 + 2 * size); }
+
+    int first_task(int n_tasks, int owner) const { return int(int64_t(n_tasks) * owner / size); }
+
+    // Each thread works through its own stretch of tasks, which keeps its reads sequential, then helps slower
+    // threads with theirs. At most one call between two barriers.
+    template <class F> void share(int n_tasks, F run) {
+        for (int i = 0; i < size; ++i) {
+            const int owner = (thread + i) % size;
+            const int first = first_task(n_tasks, owner), count = first_task(n_tasks, owner + 1) - first;
+            auto &    taken = tasks_taken(phase, owner);
+            // A stretch of one task is not worth a trip to another core's cache.
+            if (count <= 1) {
+                if (i == 0 && count == 1) {
+                    run(first);
+                }
+                continue;
+            }
+            while (taken.load(std::memory_order_relaxed) < unsigned(count)) {
+                const int task = int(taken.fetch_add(1, std::memory_order_relaxed));
+                if (task < count) {
+                    run(first + task);
+                }
+            }
+        }
+    }
+
+    // Weights that this thread will read next. Time spent waiting goes to fetching them.
+    void expect(const uint8_t * weights, size_t n_bytes) {
+        wanted     = weights;
+        wanted_end = weights + std::min(n_bytes, MOST_PREFETCHED);
+    }
+
+    // OpenMP's barrier makes a system call, which costs as much as a small node does.
+    void barrier() {
+        ++phase;
+        tasks_taken(phase, thread).store(0, std::memory_order_relaxed);
+        auto & arrived = counters[0].value;
+        arrived.fetch_add(1, std::memory_order_acq_rel);
+        prefetch(LINES_PER_BARRIER);
+        for (int spins = 0; arrived.load(std::memory_order_acquire) < phase * size;) {
+            if (wanted < wanted_end) {
+                prefetch(LINES_PER_SPIN);
+            } else if (spins < SPINS_BEFORE_YIELD) {
+                ++spins;
+                relax();
+            } else {
+                std::this_thread::yield();
+            }
+        }
+    }
+
+  private:
+    struct alignas(FV_LINE) counter {
+        std::atomic<unsigned> value;
+    };
+
+    static constexpr size_t MOST_PREFETCHED    = 128 * 1024;
+    static constexpr int    LINES_PER_BARRIER  = 32;
+    static constexpr int    LINES_PER_SPIN     = 4;
+    static constexpr int    SPINS_BEFORE_YIELD = 1000;
+
+    counter *       counters; // arrivals, then each thread's task count for even and odd phases
+    unsigned        phase      = 0;
+    const uint8_t * wanted     = nullptr;
+    const uint8_t * wanted_end = nullptr;
+
+    std::atomic<unsigned> & tasks_taken(unsigned in_phase, int owner) {
+        return counters[1 + in_phase % 2 * size + owner].value;
+    }
+
+    void prefetch(int lines) {
+        for (; lines > 0 && wanted < wanted_end; --lines, wanted += std::min<ptrdiff_t>(FV_LINE, wanted_end - wanted)) {
+#ifdef __GNUC__
+            __builtin_prefetch(wanted, 0, 2);
+#endif
+        }
+    }
+
+    static void relax() {
+#if defined(__GNUC__) && defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__GNUC__) && defined(__aarch64__)
+        asm volatile("yield");
+#endif
+    }
+};
+
+} // namespace fv

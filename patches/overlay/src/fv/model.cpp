@@ -1,0 +1,172 @@
+// Loads a frozen-vocabulary model, refusing any file whose parts do not fit: the kernels check nothing.
+#include "model.h"
+
+#include "ggml-fv.h"
+#include "llama-impl.h"
+#include "llama-model-loader.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+namespace {
+
+void require(bool holds, const std::string & problem) {
+    if (!holds) {
+        throw std::runtime_error(problem);
+    }
+}
+
+std::string key(const char * name) {
+    return std::string(llm_arch_name(LLM_ARCH_FROZEN_GEMMA3)) + "." + name;
+}
+
+int64_t find_key(const gguf_context * file, const char * name, gguf_type type) {
+    const int64_t id = gguf_find_key(file, key(name).c_str());
+    require(id >= 0, "key " + key(name) + " is missing");
+    require(gguf_get_kv_type(file, id) == type, "key " + key(name) + " must have type " + gguf_type_name(type));
+    return id;
+}
+
+float finite_value(const gguf_context * file, const char * name) {
+    const float value = gguf_get_val_f32(file, find_key(file, name, GGUF_TYPE_FLOAT32));
+    require(std::isfinite(value), "key " + key(name) + " is not finite");
+    return value;
+}
+
+bool is_positive(float value) {
+    return std::isfinite(value) && value > 0;
+}
+
+std::vector<float> read_ternary_scales(const gguf_context * file, size_t count) {
+    const int64_t id = find_key(file, "ternary_scales", GGUF_TYPE_ARRAY);
+    require(gguf_get_arr_type(file, id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(file, id) == count,
+            format("key %s must hold %zu f32 scales, seven a layer", key("ternary_scales").c_str(), count));
+    const auto * scales = static_cast<const float *>(gguf_get_arr_data(file, id));
+    require(std::all_of(scales, scales + count, is_positive), "ternary scales must be finite and positive");
+    return {scales, scales + count};
+}
+
+void check_body(const llama_hparams & hparams) {
+    const uint64_t head_size = hparams.n_embd_head_k(), n_heads = hparams.n_head();
+    require(hparams.n_layer() == hparams.n_layer_all, "every layer must belong to the body");
+    for (uint32_t il = 0; il < hparams.n_layer(); ++il) {
+        require(hparams.n_head(il) == n_heads && hparams.n_head_kv(il) == hparams.n_head_kv() &&
+                    hparams.n_ff(il) == hparams.n_ff(),
+                "all layers must have the same shape");
+        require(hparams.n_embd_head_k(il) == head_size && hparams.n_embd_head_v(il) == head_size &&
+                    hparams.n_rot(il) == head_size && head_size % 2 == 0,
+                "keys, values and RoPE must share one even head size");
+    }
+    require(hparams.n_head_kv() > 0 && n_heads % hparams.n_head_kv() == 0,
+            "the head count must be a multiple of the KV head count");
+    for (const uint64_t length : {uint64_t(hparams.n_embd), uint64_t(hparams.n_ff()), n_heads * head_size}) {
+        require(length > 0 && length <= GGML_FV_MAX_COLS,
+                format("width, feed-forward length and heads x head size must be 1 to %d", GGML_FV_MAX_COLS));
+    }
+    require(hparams.n_embd_out() == hparams.n_embd, "the output width must be the body's");
+    require(is_positive(hparams.f_attention_scale) && is_positive(hparams.f_norm_rms_eps) &&
+                is_positive(hparams.rope_freq_base_train) && is_positive(hparams.rope_freq_base_train_swa),
+            "the attention scale, norm epsilon and RoPE bases must be finite and positive");
+}
+
+} // namespace
+
+void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
+    const gguf_context * file = ml.metadata;
+
+    const uint32_t version = gguf_get_val_u32(file, find_key(file, "format_version", GGUF_TYPE_UINT32));
+    require(version == FORMAT_VERSION,
+            format("the file has format version %u and this build reads version %u; upgrade frozen-vocab and run "
+                   "`fv build`",
+                   version, FORMAT_VERSION));
+
+    ml.get_key(LLM_KV_ATTENTION_LAYERNORM_RMS_EPS, hparams.f_norm_rms_eps);
+    ml.get_key(LLM_KV_ATTENTION_SCALE, hparams.f_attention_scale);
+    if (ml.get_key(LLM_KV_ATTENTION_SLIDING_WINDOW, hparams.n_swa, false)) {
+        require(hparams.n_swa > 0, "the sliding window must be positive");
+        require(gguf_get_arr_n(file, find_key(file, "attention.sliding_window_pattern", GGUF_TYPE_ARRAY)) ==
+                    hparams.n_layer(),
+                "the sliding window pattern must have one entry a layer");
+        hparams.swa_type = LLAMA_SWA_TYPE_STANDARD;
+        load_swa_pattern(ml, 1);
+        ml.get_key(LLM_KV_ROPE_FREQ_BASE_SWA, hparams.rope_freq_base_train_swa);
+    }
+    check_body(hparams);
+
+    code_bits = gguf_get_val_u32(file, find_key(file, "code_bits", GGUF_TYPE_UINT32));
+    require(code_bits > 0 && code_bits % 8 == 0 && code_bits <= GGML_FV_MAX_CODE_BITS,
+            format("code bits must be a multiple of 8 up to %d, not %u", GGML_FV_MAX_CODE_BITS, code_bits));
+    prior_step   = finite_value(file, "prior_step");
+    prior_offset = finite_value(file, "prior_offset");
+
+    const std::string arm = gguf_get_val_str(file, find_key(file, "arm", GGUF_TYPE_STRING));
+    require(arm == "B" || arm == "C", "the arm must be B or C, not " + arm);
+    if (arm == "C") {
+        ternary_scales = read_ternary_scales(file, hparams.n_layer() * N_MATRICES);
+    }
+}
+
+void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
+    using types = std::vector<ggml_type>;
+
+    size_t     n_made = 0;
+    const auto tensor = [&](const LLM_TN_IMPL & name, std::initializer_list<int64_t> shape, const types & allowed) {
+        const ggml_tensor * stored = loader.get_tensor_meta(name.str().c_str());
+        require(stored, "tensor " + name.str() + " is missing");
+        require(std::count(allowed.begin(), allowed.end(), stored->type),
+                format("tensor %s has type %s, but arm %s needs one such as %s there", stored->name,
+                       ggml_type_name(stored->type), is_ternary() ? "C" : "B", ggml_type_name(allowed[0])));
+        ++n_made;
+        return create_tensor(name, shape, 0);
+    };
+    const auto gain = [&](llm_tensor kind, int il, int64_t length) {
+        return tensor(tn(kind, "weight", il), {length}, {GGML_TYPE_F32});
+    };
+    const auto linear = [&](llm_tensor kind, int il, int64_t cols, int64_t rows) {
+        if (!is_ternary()) {
+            return tensor(tn(kind, "weight", il), {cols, rows},
+                          {GGML_TYPE_Q8_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32});
+        }
+        return tensor(tn(kind, "weight", il),
+                      {GGML_PAD(cols, ggml_blck_size(GGML_TYPE_FV_T2)), GGML_PAD(rows, GGML_FV_STRIP_ROWS)},
+                      {GGML_TYPE_FV_T2, GGML_TYPE_FV_T1});
+    };
+
+    const int64_t width = hparams.n_embd, n_ff = hparams.n_ff(), head_size = hparams.n_embd_head_k();
+    const int64_t q_size = head_size * hparams.n_head(), kv_size = hparams.n_embd_k_gqa();
+    const int64_t n_vocab = vocab.n_tokens(), padded_vocab = GGML_PAD(n_vocab, GGML_FV_GROUP_TOKENS);
+    const types   map_types = {GGML_TYPE_F16, GGML_TYPE_F32};
+
+    // Named as input tensors, which no buffer type repacks.
+    codes      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "codes"), {code_bits, padded_vocab}, {GGML_TYPE_FV_CODE});
+    prior      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "prior"), {padded_vocab}, {GGML_TYPE_I16, GGML_TYPE_F32});
+    input_map  = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "input_map"), {code_bits, width}, map_types);
+    output_map = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "output_map"), {width, code_bits}, map_types);
+    require(prior->type == GGML_TYPE_I16 || (prior_step == 1 && prior_offset == 0),
+            "an f32 prior must have step 1 and offset 0");
+
+    output_norm = gain(LLM_TENSOR_OUTPUT_NORM, -1, width);
+    for (int il = 0; il < int(hparams.n_layer()); ++il) {
+        llama_layer & layer = layers[il];
+
+        layer.attn_norm      = gain(LLM_TENSOR_ATTN_NORM, il, width);
+        layer.attn_q_norm    = gain(LLM_TENSOR_ATTN_Q_NORM, il, head_size);
+        layer.attn_k_norm    = gain(LLM_TENSOR_ATTN_K_NORM, il, head_size);
+        layer.attn_post_norm = gain(LLM_TENSOR_ATTN_POST_NORM, il, width);
+        layer.ffn_norm       = gain(LLM_TENSOR_FFN_NORM, il, width);
+        layer.ffn_post_norm  = gain(LLM_TENSOR_FFN_POST_NORM, il, width);
+
+        layer.wq       = linear(LLM_TENSOR_ATTN_Q, il, width, q_size);
+        layer.wk       = linear(LLM_TENSOR_ATTN_K, il, width, kv_size);
+        layer.wv       = linear(LLM_TENSOR_ATTN_V, il, width, kv_size);
+        layer.wo       = linear(LLM_TENSOR_ATTN_OUT, il, q_size, width);
+        layer.ffn_gate = linear(LLM_TENSOR_FFN_GATE, il, width, n_ff);
+        layer.ffn_up   = linear(LLM_TENSOR_FFN_UP, il, width, n_ff);
+        layer.ffn_down = linear(LLM_TENSOR_FFN_DOWN, il, n_ff, width);
+    }
+
+    // The general loader would go on to accept `.scale` tensors, which this graph never applies.
+    require(n_made == loader.weights_map.size(),
+            format("the file has %zu tensors, but its shape calls for %zu", loader.weights_map.size(), n_made));
+}

@@ -1,0 +1,7 @@
+add_executable(fv-probe probe.cpp)
+target_link_libraries(fv-probe PRIVATE llama)
+target_compile_features(fv-probe PRIVATE cxx_std_17)
+
+find_package(Threads REQUIRED)
+add_executable(fv-kernel-bench kernel-bench.cpp)
+target_link_libraries(fv-kernel-bench PRIVATE fv-kernels Threads::Threads)

@@ -1,0 +1,30 @@
+"""What this machine is."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+import psutil
+
+
+def _cpuinfo(*fields: str) -> str:
+    path = Path("/proc/cpuinfo")
+    found = re.search(rf"^(?:{'|'.join(fields)})\s*: (.*)$", path.read_text("utf-8"), re.M) if path.exists() else None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
+def cpu_name() -> str:
+    return _cpuinfo("model name")
+
+
+def cpu_features() -> str:
+    return _cpuinfo("flags", "Features")
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    return min(usable_cpus(), psutil.cpu_count(logical=False) or usable_cpus())

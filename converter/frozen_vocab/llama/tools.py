@@ -1,0 +1,27 @@
+"""Runs llama.cpp's tools."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import FrozenVocabError
+
+Command = Sequence[str | int | Path]
+
+
+def failure(tool: object, errors: str) -> FrozenVocabError:
+    return FrozenVocabError(f"{Path(str(tool)).name} failed:\n" + "\n".join(errors.strip().splitlines()[-8:]))
+
+
+def run_tool(command: Command) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(
+        list(map(str, command)),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if result.returncode:
+        raise failure(command[0], result.stderr)
+    return result

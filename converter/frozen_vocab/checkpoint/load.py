@@ -60,6 +60,8 @@ class Checkpoint:
     table: CodeTable | None = None
     prior: Array | None = None
     inputs: list[Path] = field(default_factory=list)
+    has_tokenizer: bool = True  # if not, reading the vocabulary goes to the Hub or fails
+    folder: Location | None = None
 
     @property
     def vocabulary_size(self) -> int:
@@ -125,6 +127,8 @@ class _Loader:
             table=table,
             prior=prior,
             inputs=self.inputs,
+            has_tokenizer=bool(self.hints.tokenizer or find_tokenizer(self.folder)),
+            folder=self.folder,
         )
 
     def used(self, file: Location) -> Location:
@@ -239,7 +243,9 @@ class _Loader:
             )
         table = read_table(file, bits).check_projection(mean, axes, file)
         if own is not None and not np.array_equal(own, table.packed):
-            raise FrozenVocabError(f"{self.file} has a table of its own, and {file} differs from it. Leave out --codes.")
+            raise FrozenVocabError(
+                f"{self.file} has a table of its own, and {file} differs from it. Leave out --codes."
+            )
         return table
 
     def take_prior(self, arm: str, tokens: int) -> Array:
@@ -269,7 +275,9 @@ class _Loader:
             except FrozenVocabError as error:
                 raise FrozenVocabError(f"Pass Gemma 3's tokenizer as --tokenizer. {error}") from error
         else:
-            raise FrozenVocabError(f"There is no tokenizer.json or tokenizer.model beside {self.file}. Pass --tokenizer.")
+            raise FrozenVocabError(
+                f"There is no tokenizer.json or tokenizer.model beside {self.file}. Pass --tokenizer."
+            )
         self.inputs += vocabulary.paths
         return vocabulary.fitted(tokens, config.eos_ids)
 

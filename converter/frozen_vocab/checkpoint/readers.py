@@ -128,7 +128,9 @@ class _TorchFile:
         tensors = {}
         for name, value in self._weights.items():
             dtype = str(value.dtype).removeprefix("torch.")
-            tensors[name] = Tensor(name, str(self._path), tuple(value.shape), dtype, functools.partial(self._rows, name))
+            tensors[name] = Tensor(
+                name, str(self._path), tuple(value.shape), dtype, functools.partial(self._rows, name)
+            )
         return Contents(tensors, self._arm, [self._path])
 
     def _load(self) -> None:

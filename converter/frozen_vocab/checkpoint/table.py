@@ -51,7 +51,9 @@ def _agree(first: Array, second: Array) -> bool:
 def pack_table(table: Tensor, bits: int) -> Array:
     """Takes signs as floats or integers, booleans, or packed bytes."""
     is_packed = table.dtype == "uint8" and table.shape[1:] == (bits // 8,)
-    if not is_packed and (table.shape[1:] != (bits,) or not table.dtype.startswith(("bool", "bf", "float", "int", "u"))):
+    if not is_packed and (
+        table.shape[1:] != (bits,) or not table.dtype.startswith(("bool", "bf", "float", "int", "u"))
+    ):
         raise FrozenVocabError(
             f"{table} is {table.dtype} {list(table.shape)}, but the model needs codes of {bits} bits. "
             "Use the table that the model was trained with."
@@ -115,9 +117,10 @@ def find_release_table(folder: Location, bits: int, mean: Array | None, axes: Ar
     return fitting[0] if fitting else None
 
 
-def _vectors(files: Iterable[Location], tokens: int) -> list[Array]:
+def _vectors(files: Iterable[Location], tokens: int | None) -> list[Array]:
     tensors = (tensor for file in files for tensor in open_contents(file).tensors.values())
-    return [t.array() if t.is_float else t.rows(0, tokens) for t in tensors if t.shape == (tokens,)]
+    fitting = (t for t in tensors if len(t.shape) == 1 and tokens in (None, t.shape[0]))
+    return [t.array() if t.is_float else t.rows(0, t.shape[0]) for t in fitting]
 
 
 def _are_counts(values: Array) -> bool:
@@ -138,8 +141,8 @@ def read_prior(files: list[Location], tokens: int) -> Array:
     return found[0]
 
 
-def read_counts(file: Location, tokens: int) -> Array:
+def read_counts(file: Location, tokens: int | None = None) -> Array:
     found = [v for v in _vectors([file], tokens) if _are_counts(v)]
     if len(found) != 1:
-        raise FrozenVocabError(f"{file} must hold one array of {tokens:,} token counts; found {len(found)}.")
+        raise FrozenVocabError(f"{file} must hold one array with a count for each token; found {len(found)}.")
     return found[0].astype(np.int64)

@@ -53,7 +53,9 @@ def write_gguf(checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternar
     check_output(path, True, checkpoint.inputs)
     with replacing(path) as temporary:
         writer = GGUFWriter(temporary, config.family if arm == "A" else ARCHITECTURE)
-        metadata.add_general(writer, checkpoint.provenance, TERNARY_TYPES[ternary] if arm == "C" else _FILE_TYPES[outtype])
+        metadata.add_general(
+            writer, checkpoint.provenance, TERNARY_TYPES[ternary] if arm == "C" else _FILE_TYPES[outtype]
+        )
         metadata.add_body(writer, config, checkpoint.vocabulary_size)
         scales = {name: checkpoint.weights[name].ternary_scale() for name in config.matrix_names() if arm == "C"}
         plan = [] if arm == "A" else _add_frozen(writer, checkpoint, list(scales.values()))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FrozenVocabError
+from ..files import check_readable
+from .build import Build
 
 Command = Sequence[str | int | Path]
 
@@ -25,3 +27,9 @@ def run_tool(command: Command) -> subprocess.CompletedProcess[str]:
     if result.returncode:
         raise failure(command[0], result.stderr)
     return result
+
+
+def completion_command(model: Path, flags: Sequence[str]) -> list[str]:
+    """What `fv run` becomes. Later flags win, so a user can still ask for a conversation."""
+    check_readable(model)
+    return [str(Build().ensure() / "llama-completion"), "-m", str(model), "-no-cnv", *flags]

@@ -1,0 +1,123 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import INPUT_FILE, POSITIVE, Command, json_option, plot_option, print_json, print_table, threads_option
+
+Report = dict[str, Any]
+
+
+@click.command("bench", cls=Command)
+@click.argument("models", metavar="[MODEL]...", nargs=-1, type=INPUT_FILE)
+@threads_option
+@click.option("-r", "--rounds", type=POSITIVE, default=3, help="Runs of each model, taken in turn.")
+@click.option("--full", is_flag=True, help="Also measure decoding at depth 1,024 and llama-server.")
+@click.option("--patched", is_flag=True, help="Run ordinary models on the patched build too.")
+@click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
+@json_option
+@plot_option
+def command(
+    models: tuple[Path, ...],
+    threads: int | None,
+    rounds: int,
+    full: bool,
+    patched: bool,
+    kernels: bool,
+    as_json: bool,
+    plot: Path | None,
+) -> None:
+    """Compare models' speed, memory and size. Ratios are to the first.
+
+    With no MODEL, it compares seeded random A, B and C at the paper's shape.
+    """
+    from ..llama.bench import compare
+    from ..llama.machine import default_threads
+
+    if kernels and (models or plot):
+        raise click.UsageError("--kernels takes no MODEL and draws no plot.")
+    if kernels:
+        return _time_kernels(threads or default_threads(), as_json)
+    if plot:
+        from ..plots import check_plot_path
+
+        check_plot_path(plot)
+    report = compare(models, threads or default_threads(), rounds, full, use_stock=not patched)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if plot:
+        _plot(plot, report)
+
+
+def _time_kernels(threads: int, as_json: bool) -> None:
+    from ..llama.build import Build
+    from ..llama.measures import kernel_rates
+
+    rates = kernel_rates(Build().ensure(), threads)
+    if as_json:
+        return print_json(rates)
+    rows = []
+    for rate in rates:
+        own, limit = rate["gb_per_s"], rate["read_gb_per_s"]
+        rows.append(
+            [rate["variant"], rate["kernel"], rate["batch"], f"{own:.2f}", f"{limit:.1f}", f"{own / limit:.0%}"]
+        )
+    print_table(rows, ["variant", "kernel", "batch", "GB/s", "plain read, GB/s", "share"])
+
+
+def _headings(report: Report) -> dict[str, str]:
+    from ..llama.bench import FULL_MEASURES
+
+    taken = {key: f"{m.label}, {m.unit}" for key, m in FULL_MEASURES.items() if key in report["models"][0]}
+    return taken | {"file_size": "file size, MB"}
+
+
+def _names(report: Report) -> list[str]:
+    paths = [model["model"] for model in report["models"]]
+    stems = [Path(path).stem for path in paths]
+    return list(map(click.format_filename, stems if len(set(stems)) == len(stems) else paths))
+
+
+def _setting(report: Report) -> str:
+    weights = "; seeded random weights (speed, not quality)" if report["seeded_random_weights"] else ""
+    return (
+        f"{report['cpu']}, {report['kernel']} kernels, {report['threads']} threads, "
+        f"llama.cpp {report['commit'][:7]}{weights}"
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def _print_report(report: Report) -> None:
+    models = report["models"]
+    rows = [[key, *(model[key] for model in models)] for key in ("arm", "type", "build")]
+    for key, heading in _headings(report).items():
+        cells = []
+        for figure in (model[key] for model in models):
+            spread = (figure["max"] - figure["min"]) / 2 / figure["median"]
+            shown = f" +-{spread:.0%}" if len(figure["runs"]) > 1 else ""
+            cells.append(f"{_number(figure['median'])}{shown} ({figure['ratio']:.2f}x)")
+        rows.append([heading, *cells])
+    rows.append(
+        ["share of read limit", *(f"{m['share_of_read_limit']:.0%} of {m['read_gb_per_s']:.0f} GB/s" for m in models)]
+    )
+    click.echo(
+        f"{_setting(report)}\nMedian of {report['rounds']} alternating runs +-half their range (ratio to the first)\n"
+    )
+    print_table(rows, ["", *_names(report)])
+
+
+def _plot(path: Path, report: Report) -> None:
+    from ..plots import plot_bars
+
+    models = report["models"]
+    panels = {
+        heading: [(m[key]["median"], f"{_number(m[key]['median'])} ({m[key]['ratio']:.2f}x)") for m in models]
+        for key, heading in _headings(report).items()
+    }
+    names = [f"{name} ({model['build']})" for name, model in zip(_names(report), models, strict=True)]
+    plot_bars(path, _setting(report), names, [model["arm"] for model in models], panels)

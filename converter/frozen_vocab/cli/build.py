@@ -1,0 +1,16 @@
+import click
+
+from .common import POSITIVE, Command
+
+
+@click.command("build", cls=Command)
+@click.option("--stock", is_flag=True, help="Build the untouched baseline.")
+@click.option("-j", "--jobs", type=POSITIVE, help="Compilers to run at once; by default, one for each CPU.")
+def command(stock: bool, jobs: int | None) -> None:
+    """Build llama.cpp, and print the folder of its tools.
+
+    FV_CACHE moves the cache, and FV_CMAKE_ARGS adds CMake options.
+    """
+    from ..llama.build import Build
+
+    click.echo(Build(stock).ensure(jobs))

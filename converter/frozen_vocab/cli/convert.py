@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import OUTPUT_PATH, Command, checkpoint_options, force_option, megabytes
+
+
+@click.command("convert", cls=Command)
+@click.argument("source", metavar="SRC")
+@click.argument("output", metavar="OUT.gguf", type=OUTPUT_PATH)
+@checkpoint_options
+@click.option(
+    "--outtype",
+    type=click.Choice(["f32", "f16", "bf16", "q8_0"], case_sensitive=False),
+    default="q8_0",
+    help="The type of float matrices.",
+)
+@click.option("--ternary", type=click.Choice(["2bit", "1.6bit"]), default="2bit", help="The type of arm C's body.")
+@force_option
+def command(source: str, output: Path, **options: Any) -> None:
+    """Convert a checkpoint to GGUF.
+
+    SRC is a .safetensors or .pt file, a folder, or hf://OWNER/NAME[/PATH].
+    """
+    from ..export.write import convert
+
+    info = convert(source, output, **options)
+    codes = f" with {info.code_bits}-bit codes" if info.code_bits else ""
+    click.echo(
+        f"Wrote {click.format_filename(output)}: arm {info.arm}, {info.layers} layers in {info.body_type}, "
+        f"{info.vocabulary_size:,} tokens{codes}, {megabytes(info.size)}"
+    )

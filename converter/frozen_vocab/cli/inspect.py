@@ -1,0 +1,44 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from .common import INPUT_FILE, Command, json_option, megabytes, print_json, print_table
+
+
+@click.command("inspect", cls=Command)
+@click.argument("model", type=INPUT_FILE)
+@click.option("--tensors", is_flag=True, help="List every tensor.")
+@json_option
+def command(model: Path, tensors: bool, as_json: bool) -> None:
+    """Describe a GGUF: its arm, shape, types and bytes."""
+    from ..export.read import inspect, part_of
+
+    info = inspect(model)
+    if as_json:
+        return print_json(asdict(info))
+    facts = {
+        "name": info.name,
+        "licence": info.license,
+        "source": info.source_url,
+        "arm": info.arm,
+        "architecture": info.architecture,
+        "format version": info.format_version,
+        "vocabulary": f"{info.vocabulary_size:,}",
+        "code bits": info.code_bits,
+        "width": info.width,
+        "layers": info.layers,
+        "context": info.context,
+    }
+    print_table([fact for fact in facts.items() if fact[1] is not None])
+    click.echo()
+    parts = [
+        (part, ", ".join(sorted({t.type for t in info.tensors if part_of(t.name) == part})), size)
+        for part, size in info.parts.items()
+    ]
+    rows = [(*row, megabytes(size), f"{size:,}") for *row, size in [*parts, ("total", "", info.size)]]
+    print_table(rows, ["part", "types", "size", "bytes"])
+    if tensors:
+        click.echo()
+        rows = [(t.name, t.type, " x ".join(map(str, t.shape)), f"{t.size:,}") for t in info.tensors]
+        print_table(rows, ["tensor", "type", "shape", "bytes"])

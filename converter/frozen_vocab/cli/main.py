@@ -1,0 +1,15 @@
+"""The `fv` command. Each subcommand imports what it needs only when it runs, so that help is instant."""
+
+import click
+
+from . import bench, build, codes, convert, evaluate, extend, inspect, patches, run, train, verify
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="frozen-vocab")
+def main() -> None:
+    """Convert, run, train and measure frozen-vocabulary language models with llama.cpp."""
+
+
+for module in (convert, build, run, verify, bench, inspect, codes, train, extend, evaluate, patches):
+    main.add_command(module.command)

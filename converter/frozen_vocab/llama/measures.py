@@ -1,0 +1,106 @@
+"""Single measurements of one model, each by one of llama.cpp's own tools."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .server import serving
+from .tools import Command, failure, run_tool
+
+GENERATED_TOKENS = 128
+PROMPT_TOKENS = 512
+DEPTH = 1024
+
+_PROMPT = "The water cycle"
+_SMALL_FOOTPRINT = ("-c", 256, "-ub", 64, "-fit", "off")
+# A child's peak starts at the size of the process that forked it, so a bare interpreter does the forking.
+_PEAK_OF = (
+    "import os, sys;"
+    "_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0);"
+    "print('\\n', usage.ru_maxrss); sys.exit(bool(status))"
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Path
+    tools: Path
+    threads: int
+
+    def decode(self) -> float:
+        return self._bench("-p", 0, "-n", GENERATED_TOKENS)
+
+    def decode_at_depth(self) -> float:
+        return self._bench("-p", 0, "-n", GENERATED_TOKENS, "-d", DEPTH)
+
+    def prefill(self) -> float:
+        return self._bench("-p", PROMPT_TOKENS, "-n", 0)
+
+    def generation(self) -> float:
+        """Tokens a second, counting decoding and sampling."""
+        command = self._completion(GENERATED_TOKENS, "--perf")
+        report = run_tool(command).stderr
+        found = re.search(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", report, re.S)
+        if not found:
+            raise failure(command[0], report)
+        return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
+
+    def server_generation(self) -> float:
+        with serving(self.tools, self.model, ["-t", self.threads]) as server:
+            request = {"prompt": _PROMPT, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
+            answer = server.request("/completion", request)
+        if "timings" not in answer:
+            raise failure("llama-server", str(answer))
+        return answer["timings"]["predicted_per_second"]
+
+    def first_token(self) -> float:
+        """Milliseconds from launch to the first byte of generated text."""
+        command = list(map(str, self._completion(GENERATED_TOKENS, "--no-display-prompt")))
+        start = time.perf_counter()
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            first = process.stdout and process.stdout.read(1)
+            elapsed = time.perf_counter() - start
+            process.kill()
+        if not first:
+            raise failure(command[0], "It wrote no text.")
+        return 1000 * elapsed
+
+    def peak_memory(self) -> float:
+        """Resident megabytes, the mapped model included."""
+        command = self._completion(GENERATED_TOKENS, *_SMALL_FOOTPRINT)
+        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command]).stdout.split()[-1])
+        return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+    def _bench(self, *flags: str | int) -> float:
+        # llama-bench cuts its model argument at commas, so the name that it gets has none.
+        with _plainly_named(self.model) as model:
+            command = [self.tools / "llama-bench", "-m", model, "-t", self.threads, "-r", 2, "-o", "json", *flags]
+            return json.loads(run_tool(command).stdout)[0]["avg_ts"]
+
+    def _completion(self, tokens: int, *flags: str | int) -> Command:
+        fixed = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
+        return [self.tools / "llama-completion", "-m", self.model, *fixed, *flags]
+
+
+@contextlib.contextmanager
+def _plainly_named(model: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder) / "model.gguf"
+        link.symlink_to(model.absolute())
+        yield link
+
+
+def kernel_rates(tools: Path, threads: int, read_bytes: int | None = None) -> list[dict[str, Any]]:
+    """Every kernel beside a plain read; or, given a size, only the plain read of that many bytes."""
+    command = [tools / "fv-kernel-bench", threads, *([read_bytes] if read_bytes else [])]
+    return list(map(json.loads, run_tool(command).stdout.splitlines()))

@@ -95,9 +95,8 @@ class _Loader:
         self.unused = plain_names(self.contents)
         self.is_frozen = bool(self.unused.keys() & {INPUT_MAP, OUTPUT_MAP, "codes", "prior"})
         if not any(name.startswith("layers.") for name in self.unused):
-            raise FrozenVocabError(
-                f"{file} holds no Gemma 3 or Llama layers (it has {listed(list(self.contents.tensors)) or 'no tensors'})."
-            )
+            held = listed(list(self.contents.tensors)) or "no tensors"
+            raise FrozenVocabError(f"{file} holds no Gemma 3 or Llama layers (it has {held}).")
 
     def load(self) -> Checkpoint:
         content, config = self.read_config()

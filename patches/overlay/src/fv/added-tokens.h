@@ -10,7 +10,10 @@
 
 class fv_added_tokens {
   public:
-    static constexpr const char * KEY = "tokenizer.ggml.leftmost_added_tokens";
+    static bool is_wanted(const gguf_context * file) {
+        const int64_t id = gguf_find_key(file, "tokenizer.ggml.leftmost_added_tokens");
+        return id >= 0 && gguf_get_kv_type(file, id) == GGUF_TYPE_BOOL && gguf_get_val_bool(file, id);
+    }
 
     void load(const llama_vocab & vocab, const std::vector<llama_token> & ids) {
         for (const llama_token id : ids) {

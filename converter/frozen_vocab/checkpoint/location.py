@@ -97,7 +97,7 @@ def _on_hub(repository: str, revision: str | None, path: str) -> HubPath:
     import huggingface_hub
 
     with _hub_errors(repository):
-        if huggingface_hub.constants.HF_HUB_OFFLINE:
+        if huggingface_hub.is_offline_mode():
             cached = Path(huggingface_hub.snapshot_download(repository, revision=revision))
             names = [p.relative_to(cached).as_posix() for p in cached.rglob("*") if p.is_file()]
         else:

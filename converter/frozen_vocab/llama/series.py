@@ -70,7 +70,7 @@ class Series:
         return {p.relative_to(root).as_posix(): p.read_bytes() for p in sorted(root.rglob("*")) if p.is_file()}
 
     def patched_files(self, tree: Path) -> dict[str, bytes]:
-        """What the series makes of the files it touches. Changes that are already in are left alone."""
+        """What the series makes of the files it touches. Patches that are already in are left alone."""
         edited: dict[str, list[str]] = {}
         for patch in self.patches():
             for file in patch.files:
@@ -78,19 +78,20 @@ class Series:
                     raise FrozenVocabError(f"{patch.name} does not apply: {tree} has no {file.path}. Is it llama.cpp?")
                 if file.path not in edited:
                     edited[file.path] = _lines((tree / file.path).read_bytes())
-                lines = edited[file.path]
-                ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
-                for hunk in file:
-                    before, after = _sides(hunk)
-                    if _find(lines, after, hunk.target_start) is not None:
-                        continue
-                    at = _find(lines, before, hunk.source_start)
-                    if at is None:
-                        raise FrozenVocabError(
-                            f"{patch.name} does not apply: {file.path} differs near line {hunk.source_start}. "
-                            f"Nothing was changed. The series is made for llama.cpp commit {self.pin.commit}."
-                        )
-                    lines[at : at + len(before)] = [line.rstrip("\n") + ending for line in after]
+            hunks = [(file.path, hunk) for file in patch.files for hunk in file]
+            # Judged whole: what one deletion leaves is a few lines of context, which may also stand elsewhere.
+            if all(_find(edited[path], _sides(hunk)[1], hunk.target_start) is not None for path, hunk in hunks):
+                continue
+            for path, hunk in hunks:
+                lines, (before, after) = edited[path], _sides(hunk)
+                at = _find(lines, before, hunk.source_start)
+                if at is None:
+                    raise FrozenVocabError(
+                        f"{patch.name} does not apply: {path} differs near line {hunk.source_start}. "
+                        f"Nothing was changed. The series is made for llama.cpp commit {self.pin.commit}."
+                    )
+                ending = "\r\n" if lines[0].endswith("\r\n") else "\n"
+                lines[at : at + len(before)] = [line.rstrip("\n") + ending for line in after]
         return {path: "".join(lines).encode() for path, lines in edited.items()} | self.overlay()
 
     def apply(self, tree: Path) -> list[str]:

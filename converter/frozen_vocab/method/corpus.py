@@ -19,7 +19,7 @@ _TEXT_SUFFIXES = (".txt", ".md", ".rst")
 _CHARACTERS_AT_A_TIME = 50_000
 _IDS_AT_A_TIME = 1 << 24
 _HELD_OUT_SHARE = 0.05
-_MOST_HELD_OUT = 262_144
+_MOST_HELD_OUT = 65_536
 
 
 def data_files(paths: Sequence[Path]) -> list[Path]:

@@ -1,0 +1,178 @@
+// Checks the kernels named by VARIANT against their scalar twins, on seeded shapes.
+// Buffers have their exact size, so that a sanitizer sees any stray access.
+#include "kernels.h"
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+#include <vector>
+
+extern const fv_kernels VARIANT;
+
+namespace {
+
+using floats = std::vector<float>;
+
+std::mt19937 generator(1);
+int          n_checks = 0;
+
+int between(int low, int high) {
+    return low + int(generator() % unsigned(high - low + 1));
+}
+
+template <class T> std::vector<T> integers(size_t count, int low, int high) {
+    std::vector<T> values(count);
+    for (T & value : values) {
+        value = T(between(low, high));
+    }
+    return values;
+}
+
+floats reals(size_t count, float size) {
+    floats values(count);
+    for (float & value : values) {
+        value = float(between(-100'000, 100'000)) * 1e-5f * size;
+    }
+    return values;
+}
+
+// `run` gives one table's results. A tolerance is relative, or absolute for values below 1.
+template <class F> void compare(const char * kernel, double tolerance, F run) {
+    const auto found = run(VARIANT), wanted = run(fv_kernels_scalar);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+        const double a = found[i], b = wanted[i];
+        if (!(std::fabs(a - b) <= tolerance * std::fmax(1, std::fabs(b)))) {
+            std::printf("%s %s: value %zu of %zu is %.9g, not %.9g\n", VARIANT.name, kernel, i, wanted.size(), a, b);
+            std::exit(1);
+        }
+    }
+    ++n_checks;
+}
+
+// `extreme` is 0 for random data, or the value of every input against weights that are all +1.
+void check_ternary(fv_packing packing, int strips, int cols, int count, int extreme) {
+    const int block_bytes = packing == FV_2BIT ? FV_BLOCK_BYTES<FV_2BIT> : FV_BLOCK_BYTES<FV_1P6BIT>;
+    const int rows        = strips * FV_STRIP_ROWS;
+
+    auto weights = integers<uint8_t>(size_t(strips) * cols / FV_BLOCK_COLS * block_bytes, extreme ? 255 : 0, 255);
+    for (uint8_t & byte : weights) {
+        byte &= packing == FV_2BIT ? ~(byte >> 1 & 0x55) : 255; // a 2-bit field is never 3
+    }
+    const auto values = integers<int8_t>(size_t(count) * cols, extreme ? extreme : -127, extreme ? extreme : 127);
+
+    std::vector<fv_row_scale> scales(count, {1, 0});
+    for (size_t i = 0; i < values.size(); ++i) {
+        scales[i / cols].sum += values[i];
+    }
+    const fv_inputs inputs = {values.data(), scales.data(), cols, count};
+    compare("ternary", 0, [&](const fv_kernels & kernels) {
+        floats y(size_t(count) * rows);
+        if (count <= FV_DIRECT_BATCH) {
+            kernels.ternary_dot[packing](weights.data(), strips, &inputs, 0.5f, y.data(), rows);
+        } else {
+            std::vector<uint8_t> digits(size_t(rows) * cols);
+            kernels.ternary_unpack[packing](weights.data(), strips, cols, digits.data());
+            kernels.digit_matmul(digits.data(), strips, &inputs, 0.5f, y.data(), rows);
+        }
+        return y;
+    });
+}
+
+void check_rows(int n, float size) {
+    const floats x = reals(n, size), gain = reals(n, 2), other = reals(n, 2), small = reals(n, 12);
+    const auto   row = [&](const char * kernel, auto run) {
+        compare(kernel, 2e-5, [&](const fv_kernels & kernels) {
+            floats y(n);
+            run(kernels, y.data());
+            return y;
+        });
+    };
+    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), other.data(), 1e-6f, n, y); });
+    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), nullptr, 1e-6f, n, y); });
+    row("gelu_mul", [&](auto & k, float * y) { k.gelu_mul(x.data(), other.data(), n, y); });
+    row("gelu_mul", [&](auto & k, float * y) { k.gelu_mul(small.data(), other.data(), n, y); });
+    row("rotate", [&](auto & k, float * y) { k.rotate(small.data(), gain.data(), n / 2 * 2, y); });
+
+    const int cols = (n + FV_BLOCK_COLS - 1) / FV_BLOCK_COLS * FV_BLOCK_COLS;
+    compare("quantize", 1e-6, [&](const fv_kernels & kernels) {
+        std::vector<int8_t> q(cols, 1);
+        const fv_row_scale  scale = kernels.quantize(x.data(), n, cols, q.data());
+        floats              all(q.begin(), q.end());
+        all.insert(all.end(), {scale.step, float(scale.sum)});
+        return all;
+    });
+    compare("to_half", 0, [&](const fv_kernels & kernels) {
+        std::vector<uint16_t> y(n / FV_HALF_MULTIPLE * FV_HALF_MULTIPLE);
+        kernels.to_half(x.data(), int(y.size()), y.data());
+        return y;
+    });
+}
+
+void check_codes(int groups, int bits, bool extreme) {
+    const int    tokens = groups * FV_GROUP_TOKENS;
+    const auto   table  = integers<uint8_t>(size_t(tokens) * bits / 8, extreme ? 255 : 0, 255);
+    const auto   prior  = integers<int16_t>(tokens, -32767, 32767);
+    const floats values = extreme ? floats(bits, 1) : reals(bits, 5);
+
+    static fv_code_query query;
+    fv_prepare_code_query(values.data(), bits, 0, &query);
+    query.step = 1; // so that the logits are the integer sums
+    for (const int16_t * bias : {prior.data(), static_cast<const int16_t *>(nullptr)}) {
+        compare("code_logits", 0, [&](const fv_kernels & kernels) {
+            floats y(tokens);
+            kernels.code_logits(table.data(), groups, bits / 8, &query, bias, 2, y.data());
+            return y;
+        });
+    }
+    compare("read", 0, [&](const fv_kernels & k) { return std::vector{k.read(table.data(), table.size() / FV_LINE)}; });
+}
+
+void check_attention(int count, int length, int n_queries) {
+    std::vector<uint16_t> cache(size_t(count) * length);
+    fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
+    const auto         index   = integers<int32_t>(count, 0, count - 1);
+    const floats       queries = reals(size_t(n_queries) * length, 1), scores = reals(count * FV_QUERIES, 1);
+    const fv_half_rows rows    = {cache.data(), size_t(length), index.data(), count, length};
+
+    compare("half_dot", 2e-5, [&](const fv_kernels & kernels) {
+        floats y(scores.size());
+        kernels.half_dot(&rows, queries.data(), length, n_queries, y.data());
+        return y;
+    });
+    compare("softmax", 2e-6, [&](const fv_kernels & kernels) {
+        floats y(scores.size());
+        kernels.softmax(scores.data(), count, count % 2 ? 3.0f : 300.0f, y.data());
+        return y;
+    });
+    compare("half_mix", 2e-5, [&](const fv_kernels & kernels) {
+        floats y(queries.size());
+        kernels.half_mix(&rows, scores.data(), n_queries, y.data(), length);
+        return y;
+    });
+}
+
+} // namespace
+
+int main() {
+    for (const fv_packing packing : {FV_2BIT, FV_1P6BIT}) {
+        for (const int count : {1, 2, 3, 4, 5, 6, 7, 63, 512}) {
+            for (int round = 0; round < (count > 60 ? 1 : 5); ++round) {
+                check_ternary(packing, between(1, 6), between(1, 11) * FV_BLOCK_COLS, count, 0);
+            }
+            for (const int cols : {2048, 8192}) {
+                check_ternary(packing, 1, cols, count % 50, cols == 2048 ? 127 : -127);
+                check_ternary(packing, 1, cols, count % 50, cols == 2048 ? -127 : 127);
+            }
+        }
+    }
+    for (int round = 0; round < 30; ++round) {
+        for (const float size : {0.0f, 1e-5f, 1.0f, 1e5f}) {
+            check_rows(between(1, 300), size);
+        }
+        check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
+        check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
+    }
+    check_codes(1, FV_MAX_CODE_BITS, true);
+    std::printf("%s: %d checks passed\n", VARIANT.name, n_checks);
+}

@@ -1,0 +1,65 @@
+"""The patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
+
+import pytest
+from support.commands import run
+
+from frozen_vocab.llama.server import serving
+
+SAMPLING = {
+    "default": {},
+    "greedy": {"temperature": 0},
+    "hot": {"temperature": 3, "top_k": 100, "top_p": 1, "min_p": 0},
+    "wide top-k": {"top_k": 500, "temperature": 2},
+    "no top-k": {"top_k": 0},
+    "penalties": {"repeat_penalty": 1.8, "presence_penalty": 1, "frequency_penalty": 0.5, "top_k": 3},
+    "rewards": {"presence_penalty": -6, "top_k": 2},
+    "bias": {"logit_bias": [[40_000, 14], [260, False], [30, -3]], "ignore_eos": True},
+    "bias twice": {"logit_bias": [[40_000, 9], [40_000, 9]]},
+    "dry": {"dry_multiplier": 2.0},
+    "mirostat": {"mirostat": 2},
+    "temperature first": {"samplers": ["temperature", "top_k"], "temperature": 2},
+    "grammar": {"grammar": 'root ::= ([0-9] | "é")+'},
+    "probabilities": {"n_probs": 60},
+    "probabilities after sampling": {"n_probs": 5, "post_sampling_probs": True},
+}
+
+
+@pytest.fixture(scope="module")
+def servers(tools, stock_tools, real_gguf):
+    flags = ["-c", 512, "-np", 1]
+    with serving(tools, real_gguf("smollm"), flags) as patched, serving(stock_tools, real_gguf("smollm"), flags) as stock:
+        yield patched, stock
+
+
+@pytest.mark.parametrize("settings", SAMPLING)
+def test_the_same_seed_gives_the_same_tokens(servers, settings):
+    request = {"prompt": "The the the water cycle", "n_predict": 24, "seed": 7, "return_tokens": True}
+    patched, stock = (server.request("/completion", request | SAMPLING[settings]) for server in servers)
+    assert stock["tokens"]
+    for key in ("tokens", "content", "completion_probabilities"):
+        assert patched.get(key) == stock.get(key)
+
+
+def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
+    flags = ["-m", real_gguf("gemma"), "-p", "The water cycle", "-n", 24, "--seed", 3, "-c", 256, "-no-cnv", "-v"]
+    patched, stock = (run(folder / "llama-completion", *flags) for folder in (tools, stock_tools))
+    assert len(stock.stdout) > 50
+    assert patched.stdout == stock.stdout
+
+    def markers(result):
+        return [line.split("print_info:")[1] for line in result.stderr.splitlines() if " token  " in line]
+
+    assert markers(patched) == markers(stock) != []
+
+
+@pytest.mark.parametrize("arm", "BC")
+def test_stock_refuses_frozen_models(stock_tools, tiny_gguf, arm):
+    result = run(stock_tools / "llama-completion", "-m", tiny_gguf(arm), "-p", "a", "-n", 1, check=False)
+    assert result.returncode == 1
+    assert "invalid ggml type 290" in result.stderr
+
+
+def test_quantizing_an_ordinary_model_gives_the_same_bytes(tools, stock_tools, tiny_gguf, tmp_path):
+    for name, folder in (("patched", tools), ("stock", stock_tools)):
+        run(folder / "llama-quantize", tiny_gguf("A"), tmp_path / name, "Q4_0")
+    assert (tmp_path / "patched").read_bytes() == (tmp_path / "stock").read_bytes()

@@ -1,0 +1,125 @@
+"""The patched llama.cpp against transformers' own layers. The weights are seeded and random unless called real."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import real
+from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
+from support.commands import attempt, fv
+from support.kernels import native_variants
+from support.tiny import PROSE, TINY, TOKENS, tensors_of, write_folder
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+import frozen_vocab
+from frozen_vocab.checkpoint.config import PAPER, PAPER_BITS, PAPER_VOCABULARY
+
+SHAPES = {
+    "tiny": (TINY, 128),
+    "six heads on one": (replace(TINY, width=192, feed_forward=320, heads=6, kv_heads=1, head_size=48), 1024),
+    "irregular windows": (replace(TINY, heads=3, kv_heads=3, windowed=(False, True, True, False, True)), 192),
+    "no window": (replace(TINY, width=128, heads=1, kv_heads=1, head_size=64, windowed=(False,)), 512),
+    "unaligned": (replace(TINY, width=72, feed_forward=100, heads=2, kv_heads=1, head_size=10), 136),
+}
+IDS = random_tokens(70, TOKENS)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("arm", "ABC")
+def test_odd_shapes(tmp_path, arm, shape):
+    config, bits = SHAPES[shape]
+    folder = write_folder(tmp_path, arm, tensors_of(arm, config, bits=bits), config)
+    frozen_vocab.convert(folder, folder / "out.gguf", outtype="f16")
+    wanted = reference_logits(folder, IDS)
+    assert 2.5 < wanted.std() < 4
+    for batch in (1, 3, 70):
+        assert rms_error(llama_logits(folder / "out.gguf", IDS, batch=batch), wanted) <= LIMITS[arm]
+
+
+@pytest.mark.parametrize("arm", "BC")
+def test_the_papers_shape_with_no_config(tmp_path, arm):
+    tensors = tensors_of(arm, PAPER, PAPER_VOCABULARY, PAPER_BITS)
+    torch.save({"model": tensors, "arm": arm}, source := tmp_path / "step_07820.pt")
+    sizes = {}
+    for ternary in ("1.6bit", "2bit")[arm == "B" :]:
+        options = {"tokenizer": real.gemma(), "outtype": "f16", "ternary": ternary, "force": True}
+        info = frozen_vocab.convert(source, tmp_path / "out.gguf", **options)
+        sizes[ternary] = info.size
+    assert info.context == 1024
+    assert arm == "B" or (sizes["2bit"] <= 51e6 and sizes["1.6bit"] <= 46.24e6)
+    ids, some = random_tokens(560, PAPER_VOCABULARY), slice(0, None, 5)
+    wanted = reference_logits(source, ids, some)
+    assert 2.5 < wanted.std() < 4
+    for batch in (1, 512):
+        found = llama_logits(tmp_path / "out.gguf", ids, some, batch=batch)
+        assert rms_error(found, wanted) <= LIMITS[arm]
+        assert rms_error(found[-9:], wanted[-9:]) <= LIMITS[arm]  # past the window
+    source.unlink()
+
+
+def test_the_limit_tells_the_arms_apart(tiny_folder, tiny_gguf):
+    assert rms_error(llama_logits(tiny_gguf("B"), IDS), reference_logits(tiny_folder("C"), IDS)) > 3 * LIMITS["C"]
+
+
+def test_arm_c_does_not_depend_on_batch_threads_or_packing(tiny_gguf):
+    ids = random_tokens(256, TOKENS)
+    wanted = llama_logits(tiny_gguf("C"), ids, batch=1, threads=1)
+    for batch, threads in [(1, 2), (2, 3), (3, 8), (4, 2), (5, 1), (63, 16), (256, 5)]:
+        for ternary in ("2bit", "1.6bit"):
+            found = llama_logits(tiny_gguf("C", ternary=ternary), ids, batch=batch, threads=threads)
+            assert np.array_equal(found, wanted), (batch, threads, ternary)
+
+
+@pytest.mark.parametrize("arm", "BC")
+def test_every_kernel_of_this_cpu(tiny_folder, tiny_gguf, tools, monkeypatch, arm):
+    wanted = reference_logits(tiny_folder(arm), IDS)
+    for variant in native_variants(tools):
+        monkeypatch.setenv("FV_KERNEL", variant)
+        for batch in (1, 70):
+            assert rms_error(llama_logits(tiny_gguf(arm), IDS, batch=batch), wanted) <= LIMITS[arm], variant
+
+
+@pytest.mark.parametrize("options", [("--flash-attn", "0"), ("--cache-type", "f32")])
+@pytest.mark.parametrize("arm", "BC")
+def test_other_caches(tiny_folder, tiny_gguf, arm, options):
+    found = llama_logits(tiny_gguf(arm), IDS, batch=16, options=options)
+    assert rms_error(found, reference_logits(tiny_folder(arm), IDS)) <= LIMITS[arm]
+
+
+def test_a_prior_too_wide_for_16_bits(tmp_path):
+    tensors = tensors_of("B")
+    tensors["seal"][5] = -1e4
+    frozen_vocab.convert(write_folder(tmp_path, "B", tensors), tmp_path / "b.gguf", outtype="f32")
+    assert llama_logits(tmp_path / "b.gguf", IDS) == pytest.approx(reference_logits(tmp_path, IDS), abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["smollm", "gemma"])
+def test_real_weights(real_gguf, name):
+    folder = getattr(real, name)()
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(" ".join(PROSE[:9000].split())).ids[:560]
+    with torch.no_grad():
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        wanted = model(torch.tensor([ids]), logits_to_keep=torch.arange(0, 560, 4)).logits[0].numpy()
+    assert rms_error(llama_logits(real_gguf(name), ids, slice(0, None, 4)), wanted) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("arm", "outtype"), [("A", "f16"), ("A", "q8_0"), ("B", "q8_0"), ("B", "bf16"), ("B", "f32"), ("C", "q8_0")]
+)
+def test_verify_accepts_a_faithful_file(tiny_folder, tiny_gguf, arm, outtype):
+    report = json.loads(fv("verify", tiny_folder(arm), tiny_gguf(arm, outtype), "--json").stdout)
+    assert report["agrees"]
+    assert [run["mode"] for run in report["runs"]] == ["prefill", "token by token"]
+    assert report["runs"][0]["loss"] == pytest.approx(report["reference_loss"], abs=0.05)
+
+
+@pytest.mark.parametrize("arm", "ABC")
+def test_verify_fails_on_a_file_with_one_other_matrix(tmp_path, tiny_gguf, arm):
+    tensors = tensors_of(arm)
+    tensors[next(name for name in tensors if "1.mlp.down" in name)].neg_()
+    result = attempt("verify", write_folder(tmp_path, arm, tensors), tiny_gguf(arm))
+    assert result.exit_code == 1
+    assert "DISAGREE" in result.stdout

@@ -1,0 +1,139 @@
+"""B and C in llama.cpp's own tools and in its clients."""
+
+import json
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+import torch
+from support.commands import FV, fv, run
+from support.tiny import PROSE, byte_level_json
+from tokenizers import Tokenizer
+
+from frozen_vocab.checkpoint.load import Hints, load_checkpoint
+from frozen_vocab.llama.server import HOST, serving
+from frozen_vocab.method.model import load_model
+
+PROMPTS = ["The water cycle", "A class", "When an exception is raised in a function, the caller", "if"]
+# Random weights would otherwise write broken UTF-8, which the tools each show in their own way.
+LETTERS = "root ::= [a-z ]{400}"
+GREEDY = {"temperature": 0, "n_predict": 20, "grammar": LETTERS}
+
+
+@pytest.fixture(scope="module", params="BC")
+def arm(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def server(tools, tiny_gguf, arm, tmp_path_factory):
+    flags = ["-np", 4, "-c", 1024, "--swa-full", "--slot-save-path", tmp_path_factory.mktemp("slots")]
+    with serving(tools, tiny_gguf(arm), flags) as running:
+        yield running
+
+
+def client_of(server):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"http://{HOST}:{server.port}/v1", api_key="none", http_client=http)
+
+
+def complete(server, prompt, **options):
+    body = GREEDY | {"cache_prompt": False}
+    return client_of(server).completions.create(model="", prompt=prompt, max_tokens=20, extra_body=body, **options)
+
+
+def reference(folder):
+    return load_model(load_checkpoint(folder, Hints()))
+
+
+def encode(text):
+    return Tokenizer.from_str(byte_level_json()).encode(text).ids
+
+
+def test_streaming_and_a_grammar(server):
+    whole = complete(server, PROMPTS[0]).choices[0].text
+    assert re.fullmatch("[a-z ]{20,}", whole)
+    assert "".join(chunk.choices[0].text for chunk in complete(server, PROMPTS[0], stream=True)) == whole
+
+
+@pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
+def test_four_requests_at_once(tools, tiny_gguf, arm, cache):
+    with serving(tools, tiny_gguf(arm), ["-np", 4, "-c", 1024, cache]) as server:
+        alone = [complete(server, prompt).choices[0].text for prompt in PROMPTS]
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda prompt: complete(server, prompt).choices[0].text, PROMPTS)) == alone
+        # One request with four prompts is sure to put them in one batch.
+        assert [choice.text for choice in complete(server, PROMPTS).choices] == alone
+    assert len(set(alone)) == 4
+
+
+def test_every_tool_continues_the_prompt(server, tools, tiny_gguf, arm):
+    wanted = complete(server, PROMPTS[0]).choices[0].text
+    flags = ["-p", PROMPTS[0], "-n", 20, "--temp", 0, "--grammar", LETTERS]
+    assert run(*FV, "run", tiny_gguf(arm), *flags).stdout.startswith(PROMPTS[0] + wanted)
+    assert run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stdout.startswith(PROMPTS[0] + wanted)
+    assert wanted.strip() in run(tools / "llama-cli", "-m", tiny_gguf(arm), *flags, "--single-turn").stdout
+    messages = [{"role": "user", "content": PROMPTS[0]}]
+    chat = client_of(server).chat.completions.create(model="", messages=messages, max_tokens=20, extra_body=GREEDY)
+    assert chat.choices[0].message.content.strip() == wanted.strip()
+
+
+def test_saving_and_restoring_state(server):
+    def ask(prompt, slot):
+        return server.request("/completion", GREEDY | {"prompt": prompt, "id_slot": slot, "return_tokens": True})
+
+    start = encode(PROSE[:200])
+    longer = start + ask(start, 0)["tokens"]
+    assert server.request("/slots/0?action=save", {"filename": "state"})["n_saved"] > len(start)
+    wanted = ask(longer, 0)["tokens"]
+    server.request("/slots/0?action=erase", {})
+    server.request("/slots/1?action=restore", {"filename": "state"})
+    resumed = ask(longer, 1)
+    assert resumed["timings"]["prompt_n"] == 1
+    assert resumed["tokens"] == wanted
+
+
+def test_embeddings(tools, tiny_folder, tiny_gguf, arm):
+    with serving(tools, tiny_gguf(arm), ["--embeddings", "--pooling", "mean"]) as server:
+        answers = client_of(server).embeddings.create(model="", input=PROMPTS).data
+    for prompt, answer in zip(PROMPTS, answers, strict=True):
+        wanted = reference(tiny_folder(arm)).hidden(torch.tensor([encode(prompt)]))[0].mean(0).numpy()
+        assert np.dot(answer.embedding, wanted / np.linalg.norm(wanted)) > 0.999
+
+
+def test_perplexity(tools, tiny_folder, tiny_gguf, tmp_path, arm):
+    (tmp_path / "text").write_text(PROSE[:5000], "utf-8")
+    report = run(tools / "llama-perplexity", "-m", tiny_gguf(arm), "-f", tmp_path / "text", "-c", 64, "--chunks", 8)
+    found = float(re.search(r"Final estimate: PPL = ([\d.]+)", report.stdout + report.stderr)[1])
+    rows, model = torch.tensor(encode(PROSE[:5000])[: 8 * 64]).view(8, 64), reference(tiny_folder(arm))
+    logits = model.logits(model.hidden(rows))[:, 32:-1]  # the tool scores each row's second half
+    wanted = torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 33:].flatten())
+    assert math.log(found) == pytest.approx(float(wanted), abs=0.02)
+
+
+def test_quantize_refuses(tools, tiny_gguf, tmp_path, arm):
+    result = run(tools / "llama-quantize", "--allow-requantize", tiny_gguf(arm), tmp_path / "q", "Q4_0", check=False)
+    assert result.returncode == 1
+    assert "cannot be requantized" in result.stderr
+    assert not (tmp_path / "q").exists()
+
+
+def test_a_context_shift_keeps_generating(tools, tiny_gguf, arm):
+    flags = ["-p", "a", "-n", 600, "-c", 256, "--context-shift", "--ignore-eos", "--perf"]
+    assert re.search(r"/ +599 runs", run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stderr)
+
+
+def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path):
+    models = [tiny_gguf("A"), tiny_gguf("C")]
+    report = json.loads(fv("bench", *models, "-r", 2, "--json", "--plot", tmp_path / "plot.png").stdout)
+    first, second = report["models"]
+    assert (first["build"], second["build"]) == ("stock", "patched")
+    assert {"cpu", "kernel", "threads", "commit"} <= report.keys()
+    for key in ("decode", "prefill", "generation", "first_token", "peak_memory"):
+        assert second[key]["ratio"] == pytest.approx(np.mean(np.divide(second[key]["runs"], first[key]["runs"])))
+    assert second["file_size"]["median"] == models[1].stat().st_size / 1e6
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "share of read limit" in fv("bench", models[1], "-r", 1).stdout

@@ -1,0 +1,140 @@
+"""The loader under AddressSanitizer and UBSan: good files run clean, and bad ones get a message."""
+
+import math
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Ggml
+from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
+from support.commands import run
+from support.gguf_edit import edited
+from support.tiny import TOKENS
+
+from frozen_vocab.formats.types import FrozenType
+from frozen_vocab.llama.build import Build
+
+_FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+# ggml measures a graph by stepping a null pointer, which is upstream's and harmless.
+_FLAGS += " -fno-sanitize=pointer-overflow"
+# No build type, so no optimising: it compiles in a third of the time.
+SANITIZED = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_C_FLAGS={_FLAGS}", f"-DCMAKE_CXX_FLAGS={_FLAGS}", "-DGGML_NATIVE=OFF"]
+SANITIZED += [f"-DGGML_{feature}=OFF" for feature in ("AVX", "AVX2", "FMA", "F16C", "BMI2", "OPENMP")]
+UP = "blk.1.ffn_up.weight"
+
+
+@pytest.fixture(scope="module")
+def sanitized():
+    """Also a build without AVX2, but for the kernels, which are chosen as it runs."""
+    return Build(options=SANITIZED, targets=["fv-probe"]).ensure()
+
+
+def refusal(tools, *arguments):
+    result = run(tools / "fv-probe", *arguments, check=False)
+    assert result.returncode == 1
+    assert "Sanitizer" not in result.stderr
+    assert "runtime error" not in result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize(("arm", "ternary"), [("B", "2bit"), ("C", "2bit"), ("C", "1.6bit")])
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 9), (3, 2), (5, 3), (40, 2)])
+def test_good_files_run_clean(sanitized, tiny_folder, tiny_gguf, arm, ternary, batch, threads):
+    ids = random_tokens(40, TOKENS)
+    found = llama_logits(tiny_gguf(arm, ternary=ternary), ids, batch=batch, threads=threads, tools=sanitized)
+    assert rms_error(found, reference_logits(tiny_folder(arm), ids)) <= LIMITS[arm]
+
+
+def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
+    run(sanitized / "fv-probe", edited(tiny_gguf("C"), tmp_path / "copy.gguf"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("format_version", 2, "format version 2"),
+        ("format_version", None, "format_version is missing"),
+        ("format_version", "1", "must have type"),
+        ("arm", "B", "arm B needs"),
+        ("arm", "D", "must be B or C"),
+        ("code_bits", 256, "wrong shape"),
+        ("code_bits", 2048, "code bits"),
+        ("code_bits", 0, "code bits"),
+        ("ternary_scales", [1.0] * 13, "14 f32 scales"),
+        ("ternary_scales", [1] * 14, "14 f32 scales"),
+        ("ternary_scales", [math.nan] * 14, "finite and positive"),
+        ("ternary_scales", [-1.0] * 14, "finite and positive"),
+        ("ternary_scales", None, "ternary_scales is missing"),
+        ("prior_step", math.inf, "not finite"),
+        ("embedding_length", 128, "wrong shape"),
+        ("embedding_length", 2**31, "width"),
+        ("feed_forward_length", 0, "feed-forward"),
+        ("block_count", 1, "one entry a layer"),
+        ("block_count", 0, "layer"),
+        ("block_count", 10_000, "layer"),
+        ("attention.head_count", 3, "multiple of the KV head count"),
+        ("attention.head_count", 0, "head"),
+        ("attention.head_count_kv", 0, "multiple of the KV head count"),
+        ("attention.value_length", 32, "one even head size"),
+        ("rope.dimension_count", 8, "one even head size"),
+        ("attention.sliding_window", 0, "window must be positive"),
+        ("attention.sliding_window_pattern", ["yes", "no"], "sliding_window_pattern"),
+        ("attention.scale", math.nan, "finite and positive"),
+    ],
+)
+def test_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, key, value, words):
+    assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", keys={f"@.{key}": value}))
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "words"),
+    [
+        (UP, None, "is missing"),
+        (UP, ((112, 64), FrozenType.FV_T2), "wrong shape"),
+        (UP, ((128, 64), Ggml.F16), "has type f16"),
+        (UP, ((128, 64), FrozenType.FV_CODE), "has type fv_code"),
+        ("token_embd.codes", ((576, 128), FrozenType.FV_CODE), "wrong shape"),
+        ("token_embd.codes", ((640, 128), FrozenType.FV_T2), "has type fv_t2"),
+        ("token_embd.prior", ((600,), Ggml.I16), "wrong shape"),
+        ("token_embd.prior", ((640,), Ggml.F32), "step 1 and offset 0"),
+        ("token_embd.input_map", ((64, 128), Ggml.Q8_0), "has type q8_0"),
+        ("output_norm.weight", ((64,), Ggml.F16), "has type f16"),
+        ("blk.1.ffn_up.scale", ((1,), Ggml.F32), "its shape calls for"),
+    ],
+)
+def test_tensors_that_do_not_fit(sanitized, tiny_gguf, tmp_path, name, layout, words):
+    assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", tensors={name: layout}))
+
+
+@pytest.mark.parametrize("name", [UP, "token_embd.weight"])
+def test_our_types_in_an_ordinary_model(sanitized, tiny_gguf, tmp_path, name):
+    layout = ((128 if name == UP else TOKENS, 64), FrozenType.FV_T2)
+    assert "fv_t2" in refusal(sanitized, edited(tiny_gguf("A"), tmp_path / "bad.gguf", tensors={name: layout}))
+
+
+def test_a_type_id_between_upstreams_and_ours(sanitized, tiny_gguf, tmp_path):
+    data = tiny_gguf("C").read_bytes()
+    at = data.index(UP.encode()) + len(UP) + 4 + 2 * 8
+    (tmp_path / "bad.gguf").write_bytes(data[:at] + (100).to_bytes(4, "little") + data[at + 4 :])
+    assert "type" in refusal(sanitized, tmp_path / "bad.gguf")
+
+
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.99])
+def test_a_truncated_file(sanitized, tiny_gguf, tmp_path, share):
+    data = tiny_gguf("C").read_bytes()
+    (tmp_path / "cut.gguf").write_bytes(data[: int(len(data) * share)])
+    assert "did not load" in refusal(sanitized, tmp_path / "cut.gguf")
+
+
+@pytest.mark.parametrize("arm", "BC")
+def test_a_lora_adapter(sanitized, tiny_gguf, tmp_path, arm):
+    writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "frozen-gemma3")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_tensor(f"{UP}.lora_a", np.ones((4, 64), np.float32))
+    writer.add_tensor(f"{UP}.lora_b", np.ones((128, 4), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert "take no LoRA adapter" in refusal(sanitized, tiny_gguf(arm), "--lora", tmp_path / "lora.gguf")

@@ -1,0 +1,96 @@
+"""A converted tokenizer splits text in llama.cpp as the original does."""
+
+import json
+
+import pytest
+import sentencepiece
+from gguf import TokenType
+from support import real
+from support.commands import fv, run
+from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, edit_json, sentencepiece_model, tensors_of, write_folder
+from tokenizers import Tokenizer, processors
+
+from frozen_vocab.checkpoint.location import locate
+from frozen_vocab.checkpoint.pipeline import build_tokenizer
+from frozen_vocab.checkpoint.tokenizer import read_tokenizer
+from frozen_vocab.formats.gguf_file import GgufFile
+from frozen_vocab.llama.probe import Probe
+
+TEXTS = [*MIXED_TEXTS, PROSE[70_000:90_000]]
+
+
+def converted(folder, *flags):
+    notes = fv("convert", folder, folder / "out.gguf", *flags).stderr
+    keys = GgufFile(folder / "out.gguf").metadata
+    return {key.split(".")[-1]: value for key, value in keys.items() if key.startswith("tokenizer.")}, notes
+
+
+def splits(model, **options):
+    with Probe(model, context=1, **options) as probe:
+        return [probe.encode(text, as_prompt=True).tolist() for text in TEXTS]
+
+
+@pytest.mark.parametrize("files", [["tokenizer.model"], ["tokenizer.json"], ["tokenizer.model", "tokenizer.json"]])
+@pytest.mark.parametrize("prefix", [False, True])
+def test_sentencepiece(tmp_path, files, prefix):
+    folder, model = write_folder(tmp_path, "C", tokenizer=None), sentencepiece_model(add_dummy_prefix=prefix)
+    (folder / "tokenizer.model").write_bytes(model)
+    build_tokenizer(read_tokenizer(locate(folder), borrowed=False)).save(str(folder / "tokenizer.json"))
+    for name in {"tokenizer.model", "tokenizer.json"} - set(files):
+        (folder / name).unlink()
+    keys, _ = converted(folder)
+    assert (keys["bos_token_id"], keys["eos_token_id"]) == (1, 2)
+    assert keys["token_type"][:4] == [TokenType.UNKNOWN, TokenType.CONTROL, TokenType.CONTROL, TokenType.BYTE]
+    original = sentencepiece.SentencePieceProcessor(model_proto=model)
+    assert splits(folder / "out.gguf") == original.encode(TEXTS, add_bos=True)
+
+
+@pytest.mark.parametrize("adds_bos", [False, True])
+def test_byte_level(tmp_path, adds_bos):
+    folder, original = write_folder(tmp_path, "B"), Tokenizer.from_str(byte_level_json())
+    if adds_bos:
+        original.post_processor = processors.TemplateProcessing("<|endoftext|> $A", None, [("<|endoftext|>", 0)])
+    original.save(str(folder / "tokenizer.json"))
+    keys, _ = converted(folder)
+    assert (keys["eos_token_id"], keys["token_type"][0]) == (0, TokenType.CONTROL)
+    assert splits(folder / "out.gguf") == [encoding.ids for encoding in original.encode_batch(TEXTS)]
+
+
+def test_added_tokens_past_the_last_row_are_dropped_with_a_note(tmp_path):
+    folder, tokenizer = write_folder(tmp_path, "C"), Tokenizer.from_str(byte_level_json())
+    tokenizer.add_special_tokens(["<image>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    keys, notes = converted(folder)
+    assert len(keys["tokens"]) == TOKENS
+    assert "<image>" in notes
+
+
+def test_spare_rows_get_unused_tokens(tmp_path):
+    keys, _ = converted(write_folder(tmp_path, "C", tensors_of("C", tokens=TOKENS + 40)))
+    assert keys["token_type"][TOKENS - 1 :] == [TokenType.NORMAL] + [TokenType.UNUSED] * 40
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_borrowed_tokenizer_brings_no_chat_settings(tmp_path, borrowed):
+    folder = write_folder(tmp_path / "model", "C", tokenizer=None)
+    edit_json(folder / "config.json", eos_token_id=TOKENS - 2)
+    home = tmp_path if borrowed else folder
+    tokenizer = Tokenizer.from_str(byte_level_json(TOKENS - 2))
+    tokenizer.add_special_tokens(["<stop>", "<turn>"])
+    tokenizer.save(str(home / "tokenizer.json"))
+    (home / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<turn>", "chat_template": "chat"}))
+    keys, _ = converted(folder, "--tokenizer", home)
+    assert keys["eos_token_id"] == TOKENS - 2
+    assert (keys.get("eot_token_id"), keys.get("chat_template")) == ((None, None) if borrowed else (TOKENS - 1, "chat"))
+
+
+@pytest.mark.parametrize("name", ["smollm", "gemma"])
+def test_real_tokenizers(real_gguf, stock_tools, name):
+    original = Tokenizer.from_file(str(getattr(real, name)() / "tokenizer.json"))
+    wanted = [encoding.ids for encoding in original.encode_batch(TEXTS)]
+    assert splits(real_gguf(name)) == wanted
+    assert stock_split(stock_tools, real_gguf(name), "".join(TEXTS)) == original.encode("".join(TEXTS)).ids
+
+
+def stock_split(tools, model, text):
+    return json.loads(run(tools / "llama-tokenize", "-m", model, "--ids", "--no-escape", "-p", text).stdout)

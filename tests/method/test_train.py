@@ -1,0 +1,124 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from support.commands import FV, fv, refusal
+from support.tiny import TOKENS
+
+from frozen_vocab import inspect
+from frozen_vocab.formats.prior import from_counts
+from frozen_vocab.method.corpus import Rows
+
+
+def record(folder):
+    return json.loads((folder / "training.json").read_text())
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("arm", "ABC")
+def test_a_trained_arm_beats_its_prior_in_both_runtimes(trained, tmp_path, arm):
+    folder = trained(arm)
+    loss = record(folder)["history"][-1]["validation_loss"]
+    assert loss < record(folder)["prior_loss"] - 0.5
+    fv("convert", folder / "model.safetensors", tmp_path / "out.gguf")
+    assert inspect(tmp_path / "out.gguf").arm == arm
+    pytorch, llama = json.loads(fv("eval", folder, tmp_path / "out.gguf", "--json").stdout)["models"]
+    assert pytorch["loss"]["per_token"] == pytest.approx(loss, abs=0.02)  # eval also scores the last, short row
+    assert llama["loss"]["per_token"] == pytest.approx(pytorch["loss"]["per_token"], abs=0.01)
+    assert "Warning" not in fv("verify", folder, tmp_path / "out.gguf").stderr
+
+
+def test_verify_warns_of_a_table_in_the_wrong_bit_order(trained, tmp_path):
+    folder, tensors = shutil.copytree(trained("C"), tmp_path / "C"), weights(trained("C"))
+    tensors["table"] = np.packbits(np.unpackbits(tensors["table"], axis=1), axis=1, bitorder="little")
+    save_file(tensors, folder / "model.safetensors")
+    fv("convert", folder, tmp_path / "c.gguf")
+    assert "wrong bit order" in fv("verify", folder, tmp_path / "c.gguf").stderr
+
+
+def test_the_prior_is_fixed_in_b_and_trained_in_c(trained):
+    prior = from_counts(np.load(trained("B") / "token_counts.npy"))
+    assert np.array_equal(weights(trained("B"))["seal"], prior)
+    assert np.abs(weights(trained("C"))["seal"] - prior).max() > 0.01
+
+
+def test_one_seed_gives_every_arm_the_same_batches(training, tmp_path, monkeypatch):
+    seen, take = [], Rows.take
+    monkeypatch.setattr(Rows, "take", lambda *arguments: seen.append(take(*arguments)) or seen[-1])
+    batches = []
+    for arm, seed in [("A", 1), ("B", 1), ("C", 1), ("C", 2)]:
+        fv(*training(arm, tmp_path / f"{arm}{seed}", "--steps", 3, "--seed", seed))
+        batches.append(np.stack(seen[:3]).tolist())
+        seen.clear()
+    assert batches[0] == batches[1] == batches[2] != batches[3]
+
+
+def test_a_killed_run_resumes_exactly(training, trained, tmp_path):
+    arguments = training("C", tmp_path, "--steps", 250, "--save-every", 7)
+    with subprocess.Popen([*FV, *map(str, arguments)]) as process:
+        while not (tmp_path / "training_state.pt").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert "Resuming after step" in fv(*arguments).stderr
+    np.testing.assert_equal(weights(tmp_path), weights(trained("C")))
+    assert "finished" in fv(*arguments).stderr
+
+
+def test_two_processes_train_what_one_does(training, tmp_path):
+    flags = ["--steps", 12, "--batch-size", 5, "--micro-batch", 2]  # shared unevenly
+    fv(*training("B", tmp_path / "one", *flags))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    command = [*FV, *map(str, training("B", tmp_path / "two", *flags))]
+    processes = [
+        subprocess.Popen(command, env=shared | {"RANK": rank, "LOCAL_RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    notes = [process.communicate(timeout=300)[1] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], notes
+    assert "on 2 x cpu" in notes[0]
+    for name, value in weights(tmp_path / "one").items():
+        assert weights(tmp_path / "two")[name] == pytest.approx(value, abs=2e-3), name
+    assert record(tmp_path / "two")["history"][-1] == pytest.approx(record(tmp_path / "one")["history"][-1], abs=1e-3)
+
+
+def test_token_shards(training, tmp_path):
+    np.save(shard := tmp_path / "train_0.npy", np.arange(3000, dtype=np.uint32) % 30)
+    fv(*training("C", tmp_path / "run", "--steps", 2, "--validation", shard, data=shard))
+    assert np.load(tmp_path / "run" / "token_counts.npy").tolist() == [100] * 30 + [0] * (TOKENS - 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.txt", b"", "is empty"),
+        ("a.txt", b" \r\n", "is empty"),
+        ("a.txt", b"Too short.", "Give more text"),
+        ("a.txt", "text".encode("utf-16"), "UTF-8"),
+        ("a.npy", np.full(999, TOKENS), "token id 600, outside the vocabulary"),
+        ("a.npy", np.full(999, -1), "token id -1"),
+        ("a.npy", np.ones(999), "not a flat stream"),
+    ],
+    ids=range(7),
+)
+def test_bad_data(training, tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content) if isinstance(content, bytes) else np.save(tmp_path / name, content)
+    assert words in refusal(*training("C", tmp_path / "run", data=tmp_path / name))
+    assert not (tmp_path / "run").exists()
+
+
+def test_other_folders_are_left_alone(training, trained, donor):
+    assert "differs in arm" in refusal(*training("B", trained("C"), "--steps", 250))
+    assert "not a training run's" in refusal(*training("B", donor, "--force"))

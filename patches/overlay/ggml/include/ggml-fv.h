@@ -17,7 +17,7 @@ enum ggml_fv_op {
     GGML_FV_TERNARY,
     // x, [gain], gate, up -> gelu(gate . x) * (up . x)
     GGML_FV_TERNARY_GLU,
-    // x, gain, [residual] -> rms_norm(x) * gain + residual
+    // x, gain, [residual], [rows of the residual] -> rms_norm(x) * gain + residual
     GGML_FV_NORM,
     // q, k, v, q gain, k gain, turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills the caches
     GGML_FV_ROTATE_STORE,
@@ -43,6 +43,10 @@ enum {
     GGML_FV_MAX_CODE_BITS = 1024,
     GGML_FV_MAX_COLS      = 32768, // 256 times a ternary row's sum must fit 32 bits
 };
+
+// A ternary node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their memory
+// from being reused, so the two can run as one.
+enum { GGML_FV_NORM_SOURCES = 5 };
 
 static inline bool ggml_fv_is_op(const struct ggml_tensor * node) {
     return node->op == GGML_OP_CUSTOM && node->op_params[GGML_FV_MARK_SLOT] == GGML_FV_MARK;

@@ -55,13 +55,10 @@ struct frozen_graph : llm_graph_context {
         ggml_tensor * hidden = embed();
         for (int il = 0; il < n_layer; ++il) {
             const llama_layer & layer = model.layers[il];
-            const bool          last  = il == n_layer - 1;
+            ggml_tensor *       kept  = il == n_layer - 1 ? wanted : nullptr;
 
-            ggml_tensor * attended = attend(hidden, il, last ? wanted : nullptr);
-            if (last) {
-                hidden = ggml_get_rows(ctx0, hidden, wanted);
-            }
-            hidden = norm(project(attended, layer.wo, il, frozen_model::O), layer.attn_post_norm, hidden);
+            ggml_tensor * attended = attend(hidden, il, kept);
+            hidden = norm(project(attended, layer.wo, il, frozen_model::O), layer.attn_post_norm, hidden, kept);
             hidden =
                 norm(project(gated(hidden, il), layer.ffn_down, il, frozen_model::DOWN), layer.ffn_post_norm, hidden);
             hidden = build_cvec(hidden, il);
@@ -77,15 +74,20 @@ struct frozen_graph : llm_graph_context {
     ggml_tensor * fused(ggml_fv_op op, int64_t length, int64_t count, std::initializer_list<ggml_tensor *> sources,
                         std::array<float, 3> scales = {}) const {
         const ggml_fv_params params = {op, norm_rms_eps, {scales[0], scales[1], scales[2]}};
-        return ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
+        ggml_tensor * node = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
+        const ggml_tensor * x = node->src[0];
+        if ((op == GGML_FV_TERNARY || op == GGML_FV_TERNARY_GLU) && ggml_fv_is_op(x) && ggml_fv_get_params(x).op == GGML_FV_NORM) {
+            std::copy_n(x->src, GGML_MAX_SRC - GGML_FV_NORM_SOURCES, node->src + GGML_FV_NORM_SOURCES);
+        }
+        return node;
     }
 
     ggml_tensor * columns(ggml_tensor * x, int64_t first, int64_t count) const {
         return count == x->ne[0] ? x : ggml_view_2d(ctx0, x, count, x->ne[1], x->nb[1], first * sizeof(float));
     }
 
-    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * residual) const {
-        return fused(GGML_FV_NORM, n_embd, x->ne[1], {x, gain, residual});
+    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * residual, ggml_tensor * rows = nullptr) const {
+        return fused(GGML_FV_NORM, n_embd, x->ne[1], {x, gain, residual, rows});
     }
 
     ggml_tensor * map(ggml_tensor * matrix, ggml_tensor * x) const {

@@ -4,30 +4,19 @@
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
 #include "op-attention.h"
+#include "op-norm.h"
 #include "op-ternary.h"
 #include "op-vocabulary.h"
 
 namespace fv {
 namespace {
 
-struct norm_op : op {
-    norm_op(const ggml_tensor * node, scratch &) : op(node) {}
-
-    void run(team & threads, const fv_kernels & kernels) const {
-        const ggml_tensor *x = out->src[0], *gain = out->src[1], *residual = out->src[2];
-        share_tokens(threads, [&](int t) {
-            kernels.rms_norm(row(x, t), row(gain), residual ? row(residual, t) : nullptr, params.eps, int(out->ne[0]),
-                             row(out, t));
-        });
-    }
-};
-
-template <class F> void with_op(const ggml_tensor * node, scratch & memory, F use) {
+template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
     switch (ggml_fv_op(ggml_fv_get_params(node).op)) {
     case GGML_FV_EXPAND_CODES: return use(expand_codes_op(node, memory));
     case GGML_FV_MAP: return use(map_op(node, memory));
     case GGML_FV_TERNARY:
-    case GGML_FV_TERNARY_GLU: return use(ternary_op(node, memory));
+    case GGML_FV_TERNARY_GLU: return use(ternary_op(node, memory, makes_input));
     case GGML_FV_NORM: return use(norm_op(node, memory));
     case GGML_FV_ROTATE_STORE: return use(rotate_store_op(node, memory));
     case GGML_FV_ATTEND: return use(attend_op(node, memory));
@@ -54,10 +43,14 @@ bool is_ternary(const ggml_tensor * node) {
     return kind == GGML_FV_TERNARY || kind == GGML_FV_TERNARY_GLU;
 }
 
+bool can_make_input(const ggml_tensor * node, const ggml_tensor * previous) {
+    return node->src[0] == previous && is_ternary(node) && node->src[GGML_FV_NORM_SOURCES];
+}
+
 void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory, team & threads) {
     for (int i = next_in_run(graph, after); i >= 0; i = next_in_run(graph, i)) {
         if (is_ternary(graph->nodes[i])) {
-            return ternary_op(graph->nodes[i], memory).announce(threads);
+            return ternary_op(graph->nodes[i], memory, false).announce(threads);
         }
     }
 }
@@ -72,7 +65,7 @@ size_t ggml_fv_work_size(const ggml_tensor * node, int n_threads) {
     // OpenMP may start fewer threads than planned; no operation needs more memory for fewer.
     fv::scratch    memory = {0, 0, n_threads};
     const fv::team threads(memory);
-    fv::with_op(node, memory, [](const auto &) {});
+    fv::with_op(node, memory, false, [](const auto &) {});
     return memory.next + FV_LINE;
 }
 
@@ -92,8 +85,12 @@ int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * grap
     ggml_barrier(params->threadpool);
 
     for (int i = first;;) {
+        const int  reader = fv::next_in_run(graph, i);
+        const bool joined = reader >= 0 && fv::can_make_input(graph->nodes[reader], graph->nodes[i]);
+        i                 = joined ? reader : i;
+
         fv::scratch rest = memory;
-        fv::with_op(graph->nodes[i], rest, [&](const auto & op) {
+        fv::with_op(graph->nodes[i], rest, joined, [&](const auto & op) {
             GGML_ASSERT(rest.next - start <= params->wsize);
             op.run(threads, *kernels);
         });

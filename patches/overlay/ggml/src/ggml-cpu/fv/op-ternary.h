@@ -1,7 +1,7 @@
 // Norm, quantise and multiply by up to three ternary matrices that read the same input.
 #pragma once
 
-#include "op.h"
+#include "op-norm.h"
 
 namespace fv {
 
@@ -14,6 +14,7 @@ struct ternary_op : op {
 
     const bool glu;
     const bool direct; // a small batch: every thread quantises it for itself, which saves a barrier
+    const bool makes_input; // x is a norm that was left for this to run, which saves another
     const int  cols;
     const int  n_outputs; // matrices with rows of their own in the output
     int        task_strips;
@@ -25,9 +26,9 @@ struct ternary_op : op {
     uint8_t *      digits;
     float *        gate_up;
 
-    ternary_op(const ggml_tensor * node, scratch & memory)
+    ternary_op(const ggml_tensor * node, scratch & memory, bool makes_input)
         : op(node), x(node->src[0]), gain(node->src[1]), matrices(node->src + 2), glu(params.op == GGML_FV_TERNARY_GLU),
-          direct(n_tokens <= FV_DIRECT_BATCH), cols(int(matrices[0]->ne[0])),
+          direct(n_tokens <= FV_DIRECT_BATCH), makes_input(makes_input), cols(int(matrices[0]->ne[0])),
           n_outputs(glu ? 1 : 1 + !!matrices[1] + !!matrices[2]) {
         const int per_thread = int(out->ne[0]) / FV_STRIP_ROWS / memory.n_threads;
         task_strips          = direct ? std::clamp(per_thread / 16, 1, PANEL_STRIPS) : PANEL_STRIPS;
@@ -56,10 +57,10 @@ struct ternary_op : op {
     void run(team & threads, const fv_kernels & kernels) const {
         if (direct) {
             for (int t = 0; t < n_tokens; ++t) {
-                quantize(kernels, t);
+                quantize(kernels, t, threads.thread == 0);
             }
         } else {
-            share_tokens(threads, [&](int t) { quantize(kernels, t); });
+            share_tokens(threads, [&](int t) { quantize(kernels, t, true); });
             threads.barrier();
         }
         threads.share(n_panels * ceil_div(n_tokens, PANEL_INPUTS), [&](int task) {
@@ -103,12 +104,16 @@ struct ternary_op : op {
         return {m, index * task_strips, rows_before + index * task_strips * FV_STRIP_ROWS};
     }
 
-    void quantize(const fv_kernels & kernels, int t) const {
-        const int n = int(x->ne[0]);
-        if (gain) {
-            kernels.rms_norm(row(x, t), row(gain), nullptr, params.eps, n, normed);
+    void quantize(const fv_kernels & kernels, int t, bool owns_row) const {
+        const int n     = int(x->ne[0]);
+        float *   input = makes_input && !owns_row ? normed : row(x, t);
+        if (makes_input) {
+            norm_op::write_row(kernels, x, t, input);
         }
-        scales[t] = kernels.quantize(gain ? normed : row(x, t), n, cols, values + size_t(t) * cols);
+        if (gain) {
+            kernels.rms_norm(input, row(gain), nullptr, params.eps, n, normed);
+        }
+        scales[t] = kernels.quantize(gain ? normed : input, n, cols, values + size_t(t) * cols);
     }
 
     void multiply(const fv_kernels & kernels, int m, int first, int count, const fv_inputs & inputs, float * y,

@@ -19,6 +19,12 @@ FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
     return u8v(-((values > low) + (values > high)));
 }
 
+// The carries out of tripling a byte, given it and the result, both less 128: one if its top bit was set, and one
+// if the result is smaller.
+FV_INLINE u8v count_carries(i8v before, i8v after) {
+    return u8v(-((before >= 0) + (before > after)));
+}
+
 FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
     return u32v(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(from))))));
 }

@@ -22,6 +22,12 @@ FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
     return u8v(_mm256_abs_epi8(__m256i((values > lows) + (values > high))));
 }
 
+// The carries out of tripling a byte, given it and the result, both less 128: one if its top bit was set, and one
+// if the result is smaller.
+FV_INLINE u8v count_carries(i8v before, i8v after) {
+    return u8v(_mm256_shuffle_epi8(_mm256_set1_epi8(1), __m256i(before))) - u8v(before > after);
+}
+
 FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
     return u32v(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
 }

@@ -28,6 +28,13 @@ FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
     return u8v(_mm512_mask_mov_epi8(once, _mm512_cmpgt_epi8_mask(all, _mm512_set1_epi8(high)), _mm512_set1_epi8(2)));
 }
 
+// The carries out of tripling a byte, given it and the result, both less 128: one if its top bit was set, and one
+// if the result is smaller.
+FV_INLINE u8v count_carries(i8v before, i8v after) {
+    const __m512i ones = _mm512_set1_epi8(1), top = _mm512_shuffle_epi8(ones, __m512i(before));
+    return u8v(_mm512_mask_add_epi8(top, _mm512_cmpgt_epi8_mask(__m512i(before), __m512i(after)), top, ones));
+}
+
 FV_INLINE u32v load_bytes_widened(const uint8_t * from) {
     return u32v(_mm512_cvtepu8_epi32(load<__m128i>(from)));
 }

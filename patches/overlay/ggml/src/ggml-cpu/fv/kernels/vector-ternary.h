@@ -43,8 +43,11 @@ template <uint8_t BIAS, class F> FV_INLINE void each_fraction(const uint8_t * bl
 // Calls use(quad, part, digits). With MASKED, odd quads are left four times too large, which saves their shift.
 template <fv_packing P, bool MASKED, class F> FV_INLINE void each_quad(const uint8_t * block, F use) {
     if constexpr (P == FV_1P6BIT) {
-        each_fraction<128>(block, [&](int quad, int part, u8v fraction)
-                                      FV_LAMBDA { use(quad, part, count_above(i8v(fraction), 85 - 128, 170 - 128)); });
+        each_fraction<128>(block, [&](int quad, int part, u8v fraction) FV_LAMBDA {
+            // Where the next fraction is needed anyway, the carries of making it are the cheaper way to the digit.
+            const bool last = quad % 5 == 4 || quad == 15;
+            use(quad, part, last ? count_above(i8v(fraction), 85 - 128, 170 - 128) : count_carries(i8v(fraction), i8v(triple(fraction))));
+        });
     } else {
         u8v fields[PARTS];
         FV_UNROLL

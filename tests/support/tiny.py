@@ -81,7 +81,7 @@ def tensors_of(arm, config=TINY, tokens=TOKENS, bits=BITS, seed=0):
     def gain(name, length):
         level = {"q_norm": 1.0, "k_norm": 1.0, "input_layernorm": 2.5, "pre_feedforward_layernorm": 0.4}
         values = level.get(name.split(".")[-2], 1.0) * (0.25 * normal(length)).exp()
-        return values - (config.family == "gemma3")
+        return values - int(config.family == "gemma3")
 
     body = {
         name: gain(name, *shape) if len(shape) == 1 else normal(*shape) * shape[1] ** -0.5

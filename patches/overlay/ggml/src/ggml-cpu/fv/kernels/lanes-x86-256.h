@@ -4,7 +4,7 @@
 #include <immintrin.h>
 
 constexpr int WIDTH      = 32;
-constexpr int FLOAT_TILE = 2; // times four queries: half of the sixteen registers
+constexpr int FLOAT_TILE = 3; // times four queries, plus their operands: all sixteen registers
 
 #include "vector-types.h"
 

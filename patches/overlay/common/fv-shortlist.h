@@ -48,9 +48,17 @@ bool fv_adjusted_tokens(const common_params_sampling & params, const llama_sampl
     return false;
 }
 
+template <int N> bool fv_any_above(const float * logits, float bar) {
+    int above = 0;
+    for (int i = 0; i < N; ++i) {
+        above |= -int(logits[i] > bar);
+    }
+    return above != 0;
+}
+
 inline void fv_fill_shortlist(const float * logits, int n_vocab, int k, std::vector<llama_token> & adjusted,
                               std::vector<llama_token_data> & shortlist) {
-    constexpr int BLOCK = 128;
+    constexpr int BLOCK = 32;
 
     adjusted.push_back(n_vocab);
     std::sort(adjusted.begin(), adjusted.end());
@@ -61,15 +69,8 @@ inline void fv_fill_shortlist(const float * logits, int n_vocab, int k, std::vec
     shortlist.clear();
     for (int first = 0; first < n_vocab; first += BLOCK) {
         const int end = std::min(first + BLOCK, n_vocab);
-        if (int(best.size()) == k && end <= *next_adjusted && end == first + BLOCK) {
-            const float bar   = best.top();
-            int         above = 0;
-            for (int i = 0; i < BLOCK; ++i) {
-                above += logits[first + i] > bar;
-            }
-            if (above == 0) {
-                continue;
-            }
+        if (first + BLOCK <= *next_adjusted && int(best.size()) == k && !fv_any_above<BLOCK>(logits + first, best.top())) {
+            continue;
         }
         for (llama_token id = first; id < end; ++id) {
             if (id == *next_adjusted) {

@@ -14,16 +14,22 @@
 #include <unordered_map>
 #include <vector>
 
-// Points at a record in a fv_token_table: the token's id, its length, then its text and a zero.
+// Points at a record in a fv_token_table: the token's id, then its text and a zero. The loader reads tokens as
+// C strings, so none holds a zero of its own.
 class fv_token_text {
   public:
-    static constexpr size_t HEADER = 8;
+    static constexpr size_t HEADER = sizeof(llama_token);
 
-    fv_token_text() : record("\0\0\0\0\0\0\0\0") {}
+    fv_token_text() : record("\0\0\0\0") {}
     explicit fv_token_text(const char * record) : record(record) {}
 
-    llama_token  id() const { return llama_token(field(0)); }
-    size_t       size() const { return field(1); }
+    llama_token id() const {
+        llama_token value;
+        std::memcpy(&value, record, sizeof value);
+        return value;
+    }
+
+    size_t       size() const { return std::strlen(data()); }
     size_t       length() const { return size(); }
     const char * data() const { return record + HEADER; }
     const char * c_str() const { return data(); }
@@ -38,12 +44,6 @@ class fv_token_text {
 
   private:
     const char * record;
-
-    uint32_t field(size_t index) const {
-        uint32_t value;
-        std::memcpy(&value, record + index * sizeof value, sizeof value);
-        return value;
-    }
 };
 
 // Stands in for std::unordered_map<std::string, llama_token>, as far as llama-vocab.cpp uses one.
@@ -134,11 +134,10 @@ class fv_token_table {
     fv_token_text text_at(size_t offset) const { return fv_token_text(records.data() + offset); }
 
     static void append_record(std::vector<char> & to, std::string_view text, llama_token id) {
-        const uint32_t header[2] = {uint32_t(id), uint32_t(text.size())};
-        const size_t   at        = to.size();
-        to.resize(at + sizeof header + text.size() + 1);
-        std::memcpy(&to[at], header, sizeof header);
-        text.copy(&to[at + sizeof header], text.size());
+        const size_t at = to.size();
+        to.resize(at + sizeof id + text.size() + 1);
+        std::memcpy(&to[at], &id, sizeof id);
+        text.copy(&to[at + sizeof id], text.size());
     }
 
     size_t slot_of(std::string_view text) const {

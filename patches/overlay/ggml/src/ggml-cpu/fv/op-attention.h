@@ -40,7 +40,7 @@ struct rotate_store_op : op {
 };
 
 struct attend_op : op {
-    static constexpr int      TASK_CELLS = 32;     // cells scored in one task of a split bundle
+    static constexpr int      MIN_CELLS = 12;     // scored in one task of a split bundle; a multiple of every tile
     static constexpr int      MIN_SLICE  = 32;     // output values mixed in one such task: a line of the cache
     static constexpr uint16_t HIDDEN     = 0xfc00; // minus infinity in the mask
 
@@ -97,11 +97,12 @@ struct attend_op : op {
         }
         const auto scores_of = [&](int bundle) { return scores + size_t(bundle) * n_columns * FV_QUERIES; };
 
-        const int total = n_tokens * n_bundles, chunks = ceil_div(most, TASK_CELLS);
+        // Long tasks, since each starts with nothing prefetched.
+        const int total = n_tokens * n_bundles, task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size)), chunks = ceil_div(most, task_cells);
         threads.share(total * chunks, [&](int task) {
-            const int bundle = task / chunks, t = bundle / n_bundles, first = task % chunks * TASK_CELLS;
+            const int bundle = task / chunks, t = bundle / n_bundles, first = task % chunks * task_cells;
             if (first < n_cells[t]) {
-                score(kernels, bundle, cells + t * n_columns + first, std::min(TASK_CELLS, n_cells[t] - first),
+                score(kernels, bundle, cells + t * n_columns + first, std::min(task_cells, n_cells[t] - first),
                       scores_of(bundle) + first * FV_QUERIES);
             }
         });

@@ -35,8 +35,8 @@ void fv_prepare_code_query(const float * query, int bits, float offset, fv_code_
         for (int v = 0; v < 16; ++v) {
             const float sum   = signs[0][v] * q[0] + signs[1][v] * q[1] + signs[2][v] * q[2] + signs[3][v] * q[3];
             const int   entry = int(sum + (FV_TABLE_BIAS + 0.5f));
-            table[0][v]       = uint8_t(entry & 127);
-            table[1][v]       = uint8_t(entry >> 7);
+            table[0][v]       = uint8_t(entry % (1 << FV_TABLE_BITS));
+            table[1][v]       = uint8_t(entry >> FV_TABLE_BITS);
         }
     }
 }

@@ -13,7 +13,8 @@ constexpr int FV_MAX_CODE_BITS = 1024; // keeps the head's 16-bit sums from over
 constexpr int FV_DIRECT_BATCH  = 4;    // most inputs that ternary_dot takes
 constexpr int FV_QUERIES       = 4;    // queries that share one read of a half-precision row
 constexpr int FV_HALF_MULTIPLE = 16;   // half-precision rows have a multiple of this many values
-constexpr int FV_TABLE_BIAS    = 8191; // makes a 14-bit table entry unsigned
+constexpr int FV_TABLE_BITS    = 6;    // in each half of a table entry, so that four add up within a byte
+constexpr int FV_TABLE_BIAS    = 2047; // makes an entry unsigned
 
 // Constants of arm C's training arithmetic.
 constexpr float FV_NORM_EPS = 1e-6f;
@@ -36,9 +37,9 @@ struct fv_inputs {
     int                  count;
 };
 
-// For each code byte: signed sums of the query over its low and high nibble, split into two 7-bit halves.
+// For each code byte: signed sums of the query over its low and high nibble, split into two halves.
 struct alignas(FV_LINE) fv_code_query {
-    uint8_t tables[FV_MAX_CODE_BITS / 8][2][2][16]; // [byte][nibble][low 7 bits, high 7 bits][nibble value]
+    uint8_t tables[FV_MAX_CODE_BITS / 8][2][2][16]; // [byte][nibble][low half, high half][nibble value]
     float   step;
     float   offset;
 };

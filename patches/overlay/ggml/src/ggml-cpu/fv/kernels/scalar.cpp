@@ -149,7 +149,7 @@ void code_logits(const uint8_t * groups, int n_groups, int code_bytes, const fv_
             for (int nibble = 0; nibble < 2; ++nibble) {
                 const auto & table = query->tables[byte][nibble];
                 const int    value = column[byte * FV_LINE] >> (4 * nibble) & 15;
-                sum += table[1][value] * 128 + table[0][value] - FV_TABLE_BIAS;
+                sum += (table[1][value] << FV_TABLE_BITS) + table[0][value] - FV_TABLE_BIAS;
             }
         }
         logits[token] = float(sum) * query->step + query->offset + (prior ? prior[token] * prior_step : 0.0f);

@@ -86,25 +86,35 @@ void softmax(const float * scores, int n_rows, float scale, float * weights) {
     each_part(n, [&](auto part) FV_LAMBDA { part.put(weights, part.get(weights) * shares); });
 }
 
-template <int QUERIES, int VECTORS>
-FV_INLINE void mix_tile(const fv_half_rows & rows, int at, const float * weights, float * y, size_t y_stride) {
-    f32v sums[QUERIES][VECTORS] = {};
-    for (int r = 0; r < rows.count; ++r) {
-        const uint16_t * row   = rows.base + rows.index[r] * rows.stride + at;
-        const uint16_t * ahead = row_at(rows, r + 2 * ROWS_AHEAD) + at;
-        f32v             values[VECTORS];
+// Rows mixed at a time: they stay in the first-level cache while every column passes, and the next ones are fetched.
+constexpr int MIX_ROWS = 32;
+
+struct row_block {
+    const uint16_t * rows[2 * MIX_ROWS];
+    const float *    weights;
+    int              count;
+};
+
+template <int QUERIES, int VECTORS> FV_INLINE void mix_tile(const row_block & block, int at, float * y, size_t y_stride) {
+    f32v sums[QUERIES][VECTORS];
+    FV_UNROLL
+    for (int i = 0; i < QUERIES * VECTORS; ++i) {
+        sums[i / VECTORS][i % VECTORS] = load<f32v>(y + i / VECTORS * y_stride + at + i % VECTORS * LANES);
+    }
+    for (int r = 0; r < block.count; ++r) {
+        f32v values[VECTORS];
         FV_UNROLL
         for (int v = 0; v < VECTORS; ++v) {
             if (v * LANES * sizeof(uint16_t) % FV_LINE == 0) {
-                __builtin_prefetch(ahead + v * LANES);
+                __builtin_prefetch(block.rows[MIX_ROWS + r] + at + v * LANES, 0, 2);
             }
-            values[v] = load_halves(row + v * LANES);
+            values[v] = load_halves(block.rows[r] + at + v * LANES);
         }
         FV_UNROLL
         for (int q = 0; q < QUERIES; ++q) {
             FV_UNROLL
             for (int v = 0; v < VECTORS; ++v) {
-                sums[q][v] += values[v] * weights[r * FV_QUERIES + q];
+                sums[q][v] += values[v] * block.weights[r * FV_QUERIES + q];
             }
         }
     }
@@ -116,17 +126,26 @@ FV_INLINE void mix_tile(const fv_half_rows & rows, int at, const float * weights
 
 void half_mix(const fv_half_rows * listed, const float * weights, int n_queries, float * y, size_t y_stride) {
     const fv_half_rows rows = *listed;
-    with_constant<FV_QUERIES>(n_queries, [&](auto count) FV_LAMBDA {
-        constexpr int QUERIES = decltype(count)::value;
-
-        int at = 0;
-        for (; at + FLOAT_TILE * LANES <= rows.length; at += FLOAT_TILE * LANES) {
-            mix_tile<QUERIES, FLOAT_TILE>(rows, at, weights, y, y_stride);
+    for (int q = 0; q < n_queries; ++q) {
+        std::memset(y + q * y_stride, 0, rows.length * sizeof(float));
+    }
+    for (int first = 0; first < rows.count; first += MIX_ROWS) {
+        row_block block;
+        block.weights = weights + first * FV_QUERIES;
+        block.count   = rows.count - first < MIX_ROWS ? rows.count - first : MIX_ROWS;
+        for (int r = 0; r < 2 * MIX_ROWS; ++r) {
+            block.rows[r] = row_at(rows, first + r);
         }
-        for (; at < rows.length; at += LANES) {
-            mix_tile<QUERIES, 1>(rows, at, weights, y, y_stride);
-        }
-    });
+        with_constant<FV_QUERIES>(n_queries, [&](auto count) FV_LAMBDA {
+            constexpr int QUERIES = decltype(count)::value;
+            for (int at = 0; at < rows.length; at += FLOAT_TILE * LANES) {
+                const int left = (rows.length - at) / LANES;
+                with_constant<FLOAT_TILE>(left < FLOAT_TILE ? left : FLOAT_TILE, [&](auto vectors) FV_LAMBDA {
+                    mix_tile<QUERIES, decltype(vectors)::value>(block, at, y, y_stride);
+                });
+            }
+        });
+    }
 }
 
 } // namespace

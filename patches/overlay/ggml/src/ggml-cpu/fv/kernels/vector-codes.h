@@ -21,27 +21,46 @@ struct byte_sums {
     }
 };
 
+template <int LINES> FV_INLINE void add_lines(const uint8_t * line, const fv_code_query * query, int first, byte_sums (&sums)[PARTS][2]) {
+    u8v halves[PARTS][2] = {};
+    FV_UNROLL
+    for (int i = 0; i < LINES; ++i, line += FV_LINE) {
+        prefetch_ahead(line);
+        const auto & tables = query->tables[first + i];
+        FV_UNROLL
+        for (int part = 0; part < PARTS; ++part) {
+            const u8v codes = load<u8v>(line + part * WIDTH);
+            const u8v low = codes & 15, high = shift_bytes<4>(codes) & 15;
+            FV_UNROLL
+            for (int half = 0; half < 2; ++half) {
+                halves[part][half] += lookup(tables[0][half], low) + lookup(tables[1][half], high);
+                keep_in_register(halves[part][half]);
+            }
+        }
+    }
+    FV_UNROLL
+    for (int i = 0; i < 2 * PARTS; ++i) {
+        sums[i / 2][i % 2].add(halves[i / 2][i % 2]);
+    }
+}
+
 void code_logits(const uint8_t * line, int n_groups, int code_bytes, const fv_code_query * query, const int16_t * prior,
                  float prior_step, float * logits) {
     const float step = query->step, offset = query->offset;
     for (int group = 0; group < n_groups; ++group) {
         byte_sums sums[PARTS][2] = {};
-        for (int byte = 0; byte < code_bytes; ++byte, line += FV_LINE) {
-            prefetch_ahead(line);
-            const auto & tables = query->tables[byte];
-            FV_UNROLL
-            for (int part = 0; part < PARTS; ++part) {
-                const u8v codes = load<u8v>(line + part * WIDTH);
-                const u8v low = codes & 15, high = shift_bytes<4>(codes) & 15;
-                sums[part][0].add(lookup(tables[0][0], low) + lookup(tables[1][0], high));
-                sums[part][1].add(lookup(tables[0][1], low) + lookup(tables[1][1], high));
-            }
+        for (int byte = 0; byte + 1 < code_bytes; byte += 2, line += 2 * FV_LINE) {
+            add_lines<2>(line, query, byte, sums);
+        }
+        if (code_bytes % 2) {
+            add_lines<1>(line, query, code_bytes - 1, sums);
+            line += FV_LINE;
         }
         FV_UNROLL
         for (int i = 0; i < 4 * PARTS; ++i) {
             const int  byte = i / PARTS, part = i % PARTS;
             const int  token = group * FV_GROUP_TOKENS + i * LANES;
-            const i32v total = sums[part][1].of_byte(byte) * 128 + sums[part][0].of_byte(byte);
+            const i32v total = (sums[part][1].of_byte(byte) << FV_TABLE_BITS) + sums[part][0].of_byte(byte);
             f32v       value = __builtin_convertvector(total - 2 * code_bytes * FV_TABLE_BIAS, f32v) * step + offset;
             if (prior) {
                 value += __builtin_convertvector(load_shorts_widened(prior + token), f32v) * prior_step;

@@ -56,7 +56,7 @@ template <class V> FV_INLINE void keep_in_register([[maybe_unused]] V & value) {
 }
 
 // Hardware prefetchers stop at every 4 KB page, which is less than two strips.
-constexpr int PREFETCH_BYTES = 2048;
+constexpr int PREFETCH_BYTES = 4096;
 
 FV_INLINE void prefetch_ahead(const void * at) {
     __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(at) + PREFETCH_BYTES));

@@ -1,10 +1,9 @@
 import functools
 
 import pytest
-from support import tiny
-
 from frozen_vocab import convert
 from frozen_vocab.llama.build import Build
+from support import tiny
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 import gguf
 import numpy as np
 import pytest
-
 from frozen_vocab.formats import codes, floats, prior, ternary
 from frozen_vocab.formats.types import FrozenType
 

@@ -9,10 +9,9 @@ import threading
 import numpy as np
 import pytest
 import torch
+from frozen_vocab import inspect
 from support.commands import FV, run
 from support.tiny import tensors_of, write_folder
-
-from frozen_vocab import inspect
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -22,7 +21,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         if "/tree/" in path:
             files = [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
-            return self.answer(200, json.dumps([{"type": "file", "path": n, "size": 1, "oid": "0"} for n in files]).encode())
+            return self.answer(
+                200, json.dumps([{"type": "file", "path": n, "size": 1, "oid": "0"} for n in files]).encode()
+            )
         if "/lab/gated" in path:
             return self.answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
         name = path.partition("/resolve/")[2].partition("/")[2]

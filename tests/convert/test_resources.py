@@ -10,10 +10,9 @@ import time
 from dataclasses import replace
 
 import pytest
+from frozen_vocab.checkpoint.config import PAPER
 from support.commands import FV, peak_megabytes, run
 from support.tiny import TOKENS, byte_level_json
-
-from frozen_vocab.checkpoint.config import PAPER
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from frozen_vocab import inspect, read_tensor
+from frozen_vocab.formats.gguf_file import GgufFile
 from safetensors.torch import save_file
 from support.commands import FV, fv, run
 from support.tiny import TINY, TOKENS, edit_json, tensors_of, write_folder
-
-from frozen_vocab import inspect, read_tensor
-from frozen_vocab.formats.gguf_file import GgufFile
 
 
 def contents(path):
@@ -205,7 +204,9 @@ def test_the_config_reaches_the_gguf(tmp_path):
     assert file.tensors["token_embd.input_map"].type.name == "F16"
     tensors = tensors_of("B", config)
     for ours, theirs in [("attn_q_norm", "self_attn.q_norm"), ("attn_k_norm", "self_attn.k_norm")]:
-        assert np.array_equal(read_tensor(file.path, f"blk.4.{ours}.weight"), tensors[f"body.layers.4.{theirs}.weight"] + 1)
+        assert np.array_equal(
+            read_tensor(file.path, f"blk.4.{ours}.weight"), tensors[f"body.layers.4.{theirs}.weight"] + 1
+        )
     assert np.array_equal(read_tensor(file.path, "token_embd.codes"), tensors["table"])
 
 

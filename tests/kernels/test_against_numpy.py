@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax, softmax
-from support.kernels import HalfRows, Inputs, RowScale, call, library, native_variants
-
 from frozen_vocab.formats import codes, ternary
 from frozen_vocab.formats.types import FrozenType
+from scipy.special import log_softmax, softmax
+from support.kernels import HalfRows, Inputs, RowScale, call, library, native_variants
 
 PACKINGS = [FrozenType.FV_T2, FrozenType.FV_T1]
 

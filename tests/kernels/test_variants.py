@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
+from frozen_vocab.llama.series import Series
 from support.commands import run
 from support.kernels import native_variants
-
-from frozen_vocab.llama.series import Series
 
 HERE = Path(__file__).parent
 KERNELS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/kernels"

@@ -133,7 +133,7 @@ void check_attention(int count, int length, int n_queries) {
     fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
     const auto         index   = integers<int32_t>(count, 0, count - 1);
     const floats       queries = reals(size_t(n_queries) * length, 1), scores = reals(count * FV_QUERIES, 1);
-    const fv_half_rows rows    = {cache.data(), size_t(length), index.data(), count, length};
+    const fv_half_rows rows = {cache.data(), size_t(length), index.data(), count, length};
 
     compare("half_dot", 2e-5, [&](const fv_kernels & kernels) {
         floats y(scores.size());

@@ -12,7 +12,9 @@ def donor(tmp_path_factory):
     """A folder with an embedding, the tiny config and tokenizer, its codes, and a corpus."""
     folder = write_folder(tmp_path_factory.mktemp("donor"), "A")
     embedding = torch.randn(TOKENS, DONOR_WIDTH, generator=torch.Generator().manual_seed(0))
-    save_file({"transformer.wte.weight": embedding * torch.linspace(1, 3, DONOR_WIDTH) + 2}, folder / "model.safetensors")
+    save_file(
+        {"transformer.wte.weight": embedding * torch.linspace(1, 3, DONOR_WIDTH) + 2}, folder / "model.safetensors"
+    )
     fv("codes", folder, folder / "codes.npz", "--bits", 128)
     (folder / "corpus.txt").write_text(" ".join(PROSE.split())[:200_000], "utf-8")
     assert TINY.width != DONOR_WIDTH

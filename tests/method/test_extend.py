@@ -2,16 +2,15 @@ import json
 
 import numpy as np
 import pytest
+from frozen_vocab.llama.probe import Probe
 from safetensors.numpy import load_file
 from support import real
 from support.commands import fv, refusal
 from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, tensors_of, write_folder
 from tokenizers import Tokenizer
 
-from frozen_vocab.llama.probe import Probe
-
 WORDS = ["water", "waterfall", "fall river delta", "waterfall river", "naïve", "水循環", "c++", '<b>&"$x"']
-TEXT = "water waterfalls, a waterfall river delta;  water\n waterf naïveté 水循環です c++ underwater <b>&\"$x\" "
+TEXT = 'water waterfalls, a waterfall river delta;  water\n waterf naïveté 水循環です c++ underwater <b>&"$x" '
 
 
 @pytest.fixture
@@ -83,7 +82,9 @@ def test_a_word_file_however_it_was_saved(trained, donor, words, tmp_path):
     assert "1 duplicate" in notes
     assert "already known as tokens: 'the'" in notes
     for name in ("tokenizer.json", "config.json"):
-        assert json.loads((tmp_path / "messy" / name).read_bytes()) == json.loads((tmp_path / "clean" / name).read_bytes())
+        assert json.loads((tmp_path / "messy" / name).read_bytes()) == json.loads(
+            (tmp_path / "clean" / name).read_bytes()
+        )
     np.testing.assert_equal(weights(tmp_path / "messy"), weights(tmp_path / "clean"))
 
 

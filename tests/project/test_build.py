@@ -10,9 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.commands import fv, refusal, run
-
 from frozen_vocab.llama import build, series
+from support.commands import fv, refusal, run
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)
 project(small CXX)

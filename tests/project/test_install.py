@@ -6,10 +6,9 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import frozen_vocab
 import pytest
 from support.commands import run
-
-import frozen_vocab
 
 ROOT = Path(__file__).parents[2]
 

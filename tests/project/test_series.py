@@ -1,10 +1,9 @@
 import shutil
 
 import pytest
-from support.commands import fv, refusal, run
-
 from frozen_vocab.llama.series import Series
 from frozen_vocab.llama.source import pristine_source
+from support.commands import fv, refusal, run
 
 SERIES = Series()
 

@@ -1,9 +1,8 @@
 import functools
 
 import pytest
-from support import real
-
 from frozen_vocab import convert
+from support import real
 
 
 @pytest.fixture(scope="session")

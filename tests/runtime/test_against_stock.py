@@ -1,9 +1,8 @@
 """The patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
 
 import pytest
-from support.commands import run
-
 from frozen_vocab.llama.server import serving
+from support.commands import run
 
 SAMPLING = {
     "default": {},
@@ -27,7 +26,10 @@ SAMPLING = {
 @pytest.fixture(scope="module")
 def servers(tools, stock_tools, real_gguf):
     flags = ["-c", 512, "-np", 1]
-    with serving(tools, real_gguf("smollm"), flags) as patched, serving(stock_tools, real_gguf("smollm"), flags) as stock:
+    with (
+        serving(tools, real_gguf("smollm"), flags) as patched,
+        serving(stock_tools, real_gguf("smollm"), flags) as stock,
+    ):
         yield patched, stock
 
 

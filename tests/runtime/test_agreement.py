@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+import frozen_vocab
 import numpy as np
 import pytest
 import torch
+from frozen_vocab.checkpoint.config import PAPER, PAPER_BITS, PAPER_VOCABULARY
 from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import attempt, fv
@@ -13,9 +15,6 @@ from support.kernels import native_variants
 from support.tiny import PROSE, TINY, TOKENS, tensors_of, write_folder
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
-
-import frozen_vocab
-from frozen_vocab.checkpoint.config import PAPER, PAPER_BITS, PAPER_VOCABULARY
 
 SHAPES = {
     "tiny": (TINY, 128),

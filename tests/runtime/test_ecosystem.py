@@ -9,13 +9,12 @@ import numpy as np
 import openai
 import pytest
 import torch
-from support.commands import FV, fv, run
-from support.tiny import PROSE, byte_level_json
-from tokenizers import Tokenizer
-
 from frozen_vocab.checkpoint.load import Hints, load_checkpoint
 from frozen_vocab.llama.server import HOST, serving
 from frozen_vocab.method.model import load_model
+from support.commands import FV, fv, run
+from support.tiny import PROSE, byte_level_json
+from tokenizers import Tokenizer
 
 PROMPTS = ["The water cycle", "A class", "When an exception is raised in a function, the caller", "if"]
 # Random weights would otherwise write broken UTF-8, which the tools each show in their own way.

@@ -5,14 +5,13 @@ import math
 import gguf
 import numpy as np
 import pytest
+from frozen_vocab.formats.types import FrozenType
+from frozen_vocab.llama.build import Build
 from gguf import GGMLQuantizationType as Ggml
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run
 from support.gguf_edit import edited
 from support.tiny import TOKENS
-
-from frozen_vocab.formats.types import FrozenType
-from frozen_vocab.llama.build import Build
 
 _FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # ggml measures a graph by stepping a null pointer, which is upstream's and harmless.

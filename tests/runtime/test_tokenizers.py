@@ -4,17 +4,25 @@ import json
 
 import pytest
 import sentencepiece
-from gguf import TokenType
-from support import real
-from support.commands import fv, run
-from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, edit_json, sentencepiece_model, tensors_of, write_folder
-from tokenizers import Tokenizer, processors
-
 from frozen_vocab.checkpoint.location import locate
 from frozen_vocab.checkpoint.pipeline import build_tokenizer
 from frozen_vocab.checkpoint.tokenizer import read_tokenizer
 from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.llama.probe import Probe
+from gguf import TokenType
+from support import real
+from support.commands import fv, run
+from support.tiny import (
+    MIXED_TEXTS,
+    PROSE,
+    TOKENS,
+    byte_level_json,
+    edit_json,
+    sentencepiece_model,
+    tensors_of,
+    write_folder,
+)
+from tokenizers import Tokenizer, processors
 
 TEXTS = [*MIXED_TEXTS, PROSE[70_000:90_000]]
 

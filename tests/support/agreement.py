@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-
 from frozen_vocab.checkpoint.load import Hints, load_checkpoint
 from frozen_vocab.llama.probe import Probe
 from frozen_vocab.method.model import load_model

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 from click.testing import CliRunner
-
 from frozen_vocab.cli.main import main
 
 FV = [sys.executable, "-m", "frozen_vocab"]

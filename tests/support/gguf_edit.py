@@ -2,7 +2,6 @@
 
 import gguf
 import numpy as np
-
 from frozen_vocab.formats.gguf_file import GgufFile, stored_size
 
 
@@ -24,6 +23,8 @@ def edited(source, target, keys=None, tensors=None):
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for name, layout in layouts.items():
-        writer.write_tensor_data(np.zeros(stored_size(*layout), np.uint8) if name in (tensors or {}) else file.data(name))
+        writer.write_tensor_data(
+            np.zeros(stored_size(*layout), np.uint8) if name in (tensors or {}) else file.data(name)
+        )
     writer.close()
     return target

@@ -7,10 +7,9 @@ from pydoc_data.topics import topics
 
 import sentencepiece
 import torch
+from frozen_vocab.checkpoint.config import BodyConfig
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-
-from frozen_vocab.checkpoint.config import BodyConfig
 
 TOKENS, BITS, DONOR_WIDTH = 600, 128, 144
 PROSE = "\n".join(topics[name] for name in sorted(topics))

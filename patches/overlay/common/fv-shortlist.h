@@ -69,7 +69,8 @@ inline void fv_fill_shortlist(const float * logits, int n_vocab, int k, std::vec
     shortlist.clear();
     for (int first = 0; first < n_vocab; first += BLOCK) {
         const int end = std::min(first + BLOCK, n_vocab);
-        if (first + BLOCK <= *next_adjusted && int(best.size()) == k && !fv_any_above<BLOCK>(logits + first, best.top())) {
+        if (first + BLOCK <= *next_adjusted && int(best.size()) == k &&
+            !fv_any_above<BLOCK>(logits + first, best.top())) {
             continue;
         }
         for (llama_token id = first; id < end; ++id) {

@@ -74,9 +74,10 @@ struct frozen_graph : llm_graph_context {
     ggml_tensor * fused(ggml_fv_op op, int64_t length, int64_t count, std::initializer_list<ggml_tensor *> sources,
                         std::array<float, 3> scales = {}) const {
         const ggml_fv_params params = {op, norm_rms_eps, {scales[0], scales[1], scales[2]}};
-        ggml_tensor * node = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
-        const ggml_tensor * x = node->src[0];
-        if ((op == GGML_FV_TERNARY || op == GGML_FV_TERNARY_GLU) && ggml_fv_is_op(x) && ggml_fv_get_params(x).op == GGML_FV_NORM) {
+        ggml_tensor *        node   = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
+        const ggml_tensor *  x      = node->src[0];
+        if ((op == GGML_FV_TERNARY || op == GGML_FV_TERNARY_GLU) && ggml_fv_is_op(x) &&
+            ggml_fv_get_params(x).op == GGML_FV_NORM) {
             std::copy_n(x->src, GGML_MAX_SRC - GGML_FV_NORM_SOURCES, node->src + GGML_FV_NORM_SOURCES);
         }
         return node;
@@ -86,7 +87,8 @@ struct frozen_graph : llm_graph_context {
         return count == x->ne[0] ? x : ggml_view_2d(ctx0, x, count, x->ne[1], x->nb[1], first * sizeof(float));
     }
 
-    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * residual, ggml_tensor * rows = nullptr) const {
+    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * residual,
+                       ggml_tensor * rows = nullptr) const {
         return fused(GGML_FV_NORM, n_embd, x->ne[1], {x, gain, residual, rows});
     }
 

@@ -41,8 +41,8 @@ struct rotate_store_op : op {
 
 struct attend_op : op {
     static constexpr int      MIN_CELLS = 12;     // scored in one task of a split bundle; a multiple of every tile
-    static constexpr int      MIN_SLICE  = 32;     // output values mixed in one such task: a line of the cache
-    static constexpr uint16_t HIDDEN     = 0xfc00; // minus infinity in the mask
+    static constexpr int      MIN_SLICE = 32;     // output values mixed in one such task: a line of the cache
+    static constexpr uint16_t HIDDEN    = 0xfc00; // minus infinity in the mask
 
     const ggml_tensor *q, *keys, *values, *mask, *column_cells, *wanted;
 
@@ -98,7 +98,9 @@ struct attend_op : op {
         const auto scores_of = [&](int bundle) { return scores + size_t(bundle) * n_columns * FV_QUERIES; };
 
         // Long tasks, since each starts with nothing prefetched.
-        const int total = n_tokens * n_bundles, task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size)), chunks = ceil_div(most, task_cells);
+        const int total      = n_tokens * n_bundles,
+                  task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size)),
+                  chunks     = ceil_div(most, task_cells);
         threads.share(total * chunks, [&](int task) {
             const int bundle = task / chunks, t = bundle / n_bundles, first = task % chunks * task_cells;
             if (first < n_cells[t]) {

@@ -13,7 +13,7 @@ struct ternary_op : op {
     const ggml_tensor * const * matrices;
 
     const bool glu;
-    const bool direct; // a small batch: every thread quantises it for itself, which saves a barrier
+    const bool direct;      // a small batch: every thread quantises it for itself, which saves a barrier
     const bool makes_input; // x is a norm that was left for this to run, which saves another
     const int  cols;
     const int  n_outputs; // matrices with rows of their own in the output

@@ -62,7 +62,7 @@ class team {
             // Taking tasks stalls the core, so half of what is left is taken at a time.
             for (int left; (left = count - int(taken.load(std::memory_order_relaxed))) > 0;) {
                 const int wanted_tasks = ceil_div(left, 2);
-                const int from = int(taken.fetch_add(wanted_tasks, std::memory_order_relaxed));
+                const int from         = int(taken.fetch_add(wanted_tasks, std::memory_order_relaxed));
                 for (int task = from; task < std::min(from + wanted_tasks, count); ++task) {
                     run(first + task);
                 }

@@ -95,7 +95,8 @@ struct row_block {
     int              count;
 };
 
-template <int QUERIES, int VECTORS> FV_INLINE void mix_tile(const row_block & block, int at, float * y, size_t y_stride) {
+template <int QUERIES, int VECTORS>
+FV_INLINE void mix_tile(const row_block & block, int at, float * y, size_t y_stride) {
     f32v sums[QUERIES][VECTORS];
     FV_UNROLL
     for (int i = 0; i < QUERIES * VECTORS; ++i) {

@@ -21,7 +21,8 @@ struct byte_sums {
     }
 };
 
-template <int LINES> FV_INLINE void add_lines(const uint8_t * line, const fv_code_query * query, int first, byte_sums (&sums)[PARTS][2]) {
+template <int LINES>
+FV_INLINE void add_lines(const uint8_t * line, const fv_code_query * query, int first, byte_sums (&sums)[PARTS][2]) {
     u8v halves[PARTS][2] = {};
     FV_UNROLL
     for (int i = 0; i < LINES; ++i, line += FV_LINE) {

@@ -46,7 +46,9 @@ template <fv_packing P, bool MASKED, class F> FV_INLINE void each_quad(const uin
         each_fraction<128>(block, [&](int quad, int part, u8v fraction) FV_LAMBDA {
             // Where the next fraction is needed anyway, the carries of making it are the cheaper way to the digit.
             const bool last = quad % 5 == 4 || quad == 15;
-            use(quad, part, last ? count_above(i8v(fraction), 85 - 128, 170 - 128) : count_carries(i8v(fraction), i8v(triple(fraction))));
+            use(quad, part,
+                last ? count_above(i8v(fraction), 85 - 128, 170 - 128)
+                     : count_carries(i8v(fraction), i8v(triple(fraction))));
         });
     } else {
         u8v fields[PARTS];

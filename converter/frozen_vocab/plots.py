@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -12,7 +13,12 @@ from .files import check_output, replacing
 _SUFFIXES = (".png", ".svg", ".pdf")
 _ARM_COLOURS = {"A": "#8c8c8c", "B": "#e69f00", "C": "#0072b2"}
 # Names are users' text, so a dollar sign starts no formula.
-_STYLE = {"text.parse_math": False, "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.hashsalt": "",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 
 
 def check_plot_path(path: Path) -> None:

@@ -3,23 +3,21 @@
 import logging
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 log = logging.getLogger("frozen_vocab")
 
-T = TypeVar("T")
 
-
-def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
+def progress(items: Iterable[Any] | None, label: str, **options: Any) -> "tqdm[Any]":
     from tqdm import tqdm
 
     # A log file gets a line now and then, not a redraw ten times a second.
     interval = 0.1 if sys.stderr.isatty() else 15
     return tqdm(
-        items,  # type: ignore[arg-type]
+        items,
         desc=label,
         disable=not log.isEnabledFor(logging.INFO),
         mininterval=interval,

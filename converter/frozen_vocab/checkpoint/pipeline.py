@@ -16,7 +16,7 @@ def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
     """It has exactly the vocabulary's tokens, so added ones past a model's last row are gone."""
     # The ways in which a tokenizer.json can prefix a space differ after an added token; llama.cpp has one way.
     if vocabulary.json_path and not vocabulary.add_space_prefix:
-        content = read_json(vocabulary.json_path) | {"truncation": None, "padding": None}
+        content: dict[str, Any] = read_json(vocabulary.json_path) | {"truncation": None, "padding": None}
     else:
         content = _rebuilt(vocabulary)
     size = len(vocabulary.tokens)
@@ -76,7 +76,7 @@ def _sentencepiece(vocabulary: Vocabulary) -> dict[str, Any]:
     ]
     prefixed, unknown = vocabulary.add_space_prefix, vocabulary.unknown
     decoders = [{"type": "Replace", "pattern": {"String": SPACE}, "content": " "}, {"type": "ByteFallback"}]
-    decoders += [{"type": "Fuse"}, {"type": "Strip", "content": " ", "start": int(prefixed), "stop": 0}]  # type: ignore[dict-item]
+    decoders += [{"type": "Fuse"}, {"type": "Strip", "content": " ", "start": int(prefixed), "stop": 0}]
     return {
         "normalizer": {"type": "Sequence", "normalizers": [PREPEND_SPACE] * prefixed + [REPLACE_SPACES]},
         "decoder": {"type": "Sequence", "decoders": decoders},

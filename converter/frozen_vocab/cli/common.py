@@ -24,7 +24,7 @@ ARM = click.Choice(["A", "B", "C"], case_sensitive=False)
 class Command(click.Command):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True} | self.context_settings
+        self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True, **self.context_settings}
 
     def invoke(self, ctx: click.Context) -> Any:
         log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False

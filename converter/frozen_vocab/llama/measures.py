@@ -84,11 +84,22 @@ class Subject:
     def _bench(self, *flags: str | int) -> float:
         # llama-bench cuts its model argument at commas, so the name that it gets has none.
         with _plainly_named(self.model) as model:
-            command = [self.tools / "llama-bench", "-m", model, "-t", self.threads, "-r", 2, "-o", "json", *flags]
+            command: Command = [
+                self.tools / "llama-bench",
+                "-m",
+                model,
+                "-t",
+                self.threads,
+                "-r",
+                2,
+                "-o",
+                "json",
+                *flags,
+            ]
             return json.loads(run_tool(command).stdout)[0]["avg_ts"]
 
     def _completion(self, tokens: int, *flags: str | int) -> Command:
-        fixed = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
+        fixed: Command = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
         return [self.tools / "llama-completion", "-m", self.model, *fixed, *flags]
 
 
@@ -102,5 +113,5 @@ def _plainly_named(model: Path) -> Iterator[Path]:
 
 def kernel_rates(tools: Path, threads: int, read_bytes: int | None = None) -> list[dict[str, Any]]:
     """Every kernel beside a plain read; or, given a size, only the plain read of that many bytes."""
-    command = [tools / "fv-kernel-bench", threads, *([read_bytes] if read_bytes else [])]
+    command: Command = [tools / "fv-kernel-bench", threads, *([read_bytes] if read_bytes else [])]
     return list(map(json.loads, run_tool(command).stdout.splitlines()))

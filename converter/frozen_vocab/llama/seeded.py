@@ -28,7 +28,7 @@ def seeded_vocabulary(size: int) -> Vocabulary:
     """Random words. At Gemma 3's size it has as many bytes and added tokens, so that loading costs the same."""
     added = [f"<unused{i}>" for i in range(size * _GEMMA_ADDED_TOKENS // PAPER_VOCABULARY)]
     fixed = ["<pad>", "<eos>", "<bos>", "<unk>", *added, *sorted(BYTE_TOKENS)]
-    types: list[int] = [TokenType.CONTROL] * 3 + [TokenType.UNKNOWN] + [TokenType.USER_DEFINED] * len(added)
+    types: list[int] = [*[TokenType.CONTROL] * 3, TokenType.UNKNOWN, *[TokenType.USER_DEFINED] * len(added)]
     types += [TokenType.BYTE] * len(BYTE_TOKENS)
     tokens = dict.fromkeys([*fixed, SPACE])
     random = np.random.default_rng(0)

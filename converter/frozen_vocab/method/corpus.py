@@ -123,7 +123,7 @@ class Rows:
         for stream in self.streams:
             for chunk in _chunks(stream):
                 counts += np.bincount(ids := chunk.astype(np.int32), minlength=vocabulary_size)
-                digest.update(ids)
+                digest.update(ids.data)
         return counts, digest.hexdigest()
 
 

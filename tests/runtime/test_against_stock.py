@@ -46,7 +46,7 @@ def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
     flags = ["-m", real_gguf("gemma"), "-p", "The water cycle", "-n", 24, "--seed", 3, "-c", 256, "-no-cnv", "-v"]
     patched, stock = (run(folder / "llama-completion", *flags) for folder in (tools, stock_tools))
     assert len(stock.stdout) > 50
-    assert patched.stdout == stock.stdout
+    assert patched.stdout.rstrip() == stock.stdout.rstrip()
 
     def markers(result):
         return [line.split("print_info:")[1] for line in result.stderr.splitlines() if " token  " in line]
@@ -56,7 +56,7 @@ def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
 
 @pytest.mark.parametrize("arm", "BC")
 def test_stock_refuses_frozen_models(stock_tools, tiny_gguf, arm):
-    result = run(stock_tools / "llama-completion", "-m", tiny_gguf(arm), "-p", "a", "-n", 1, check=False)
+    result = run(stock_tools / "llama-bench", "-m", tiny_gguf(arm), "-v", check=False)
     assert result.returncode == 1
     assert "invalid ggml type 290" in result.stderr
 

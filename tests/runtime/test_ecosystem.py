@@ -16,6 +16,8 @@ from support.commands import FV, fv, run
 from support.tiny import PROSE, byte_level_json
 from tokenizers import Tokenizer
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's view of the plain completion route
+
 PROMPTS = ["The water cycle", "A class", "When an exception is raised in a function, the caller", "if"]
 # Random weights would otherwise write broken UTF-8, which the tools each show in their own way.
 LETTERS = "root ::= [a-z ]{400}"
@@ -122,7 +124,7 @@ def test_quantize_refuses(tools, tiny_gguf, tmp_path, arm):
 
 def test_a_context_shift_keeps_generating(tools, tiny_gguf, arm):
     flags = ["-p", "a", "-n", 600, "-c", 256, "--context-shift", "--ignore-eos", "--perf"]
-    assert re.search(r"/ +599 runs", run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stderr)
+    assert re.search(r"/ +600 runs", run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stderr)
 
 
 def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path):

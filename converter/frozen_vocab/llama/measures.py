@@ -20,6 +20,8 @@ PROMPT_TOKENS = 512
 DEPTH = 1024
 
 _PROMPT = "The water cycle"
+_TIMES = re.compile(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", re.S)
+_ATTEMPTS = 20  # with a tiny model, stock llama.cpp may exit before its log thread has printed the times
 _SMALL_FOOTPRINT = ("-c", 256, "-ub", 64, "-fit", "off")
 # A child's peak starts at the size of the process that forked it, so a bare interpreter does the forking.
 _PEAK_OF = (
@@ -47,11 +49,11 @@ class Subject:
     def generation(self) -> float:
         """Tokens a second, counting decoding and sampling."""
         command = self._completion(GENERATED_TOKENS, "--perf")
-        report = run_tool(command).stderr
-        found = re.search(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", report, re.S)
-        if not found:
-            raise failure(command[0], report)
-        return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
+        for _ in range(_ATTEMPTS):
+            report = run_tool(command).stderr
+            if found := _TIMES.search(report):
+                return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
+        raise failure(command[0], report)
 
     def server_generation(self) -> float:
         with serving(self.tools, self.model, ["-t", self.threads]) as server:

@@ -43,7 +43,7 @@ class LanguageModel(nn.Module):
         # The body is made first and without an embedding, so that one seed starts it alike in every arm.
         no_tokens: dict[str, Any] = {"vocab_size": 1, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
         # transformers checks that the heads divide the width, which a head size of their own makes needless.
-        settings = AutoConfig.for_model(**config.to_json() | no_tokens | {"num_attention_heads": 1})
+        settings = AutoConfig.for_model(**config.to_json() | no_tokens | dict[str, Any](num_attention_heads=1))
         settings.num_attention_heads = config.heads
         self.body = AutoModel.from_config(settings)
         del self.body.embed_tokens

@@ -27,9 +27,11 @@ SMALL = BodyConfig(
 
 PRESETS = {"small": Preset(SMALL, steps=1000, batch_size=8), "paper": Preset(PAPER, steps=7820, batch_size=256)}
 
-_SMALL_LEARNING_RATES = {"A": 3e-3, "B": 3e-3, "C": 6e-3}
+# The best in a sweep at the small shape.
+_SWEPT_RATES = {"A": 1e-1, "B": 3e-2, "C": 3e-2}
+_SWEPT_STEPS = 200
 
 
-def default_learning_rate(arm: str, width: int) -> float:
-    """Adam's best rate falls about in proportion to a model's width."""
-    return _SMALL_LEARNING_RATES[arm] * SMALL.width / max(width, SMALL.width)
+def default_learning_rate(arm: str, width: int, steps: int) -> float:
+    """Lower for wider models and longer runs, by the usual rules of thumb for Adam."""
+    return _SWEPT_RATES[arm] * min(1, SMALL.width / width) * min(1, _SWEPT_STEPS / steps) ** 0.5

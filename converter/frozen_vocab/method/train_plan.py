@@ -96,6 +96,6 @@ def make_plan(
         seed=seed,
         steps=steps or chosen.steps,
         batch_size=batch_size or chosen.batch_size,
-        learning_rate=learning_rate or default_learning_rate(arm, body.width),
+        learning_rate=learning_rate or default_learning_rate(arm, body.width, steps or chosen.steps),
         data_digest=digest,
     )

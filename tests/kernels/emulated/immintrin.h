@@ -1,6 +1,30 @@
 // Stands in for the compiler's header, so that the x86 kernels run on a CPU that lacks their instructions.
 #pragma once
 
+#include <cstring>
+
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
+
+// What SIMDe 0.7 lacks or misdeclares, from the two 256-bit halves.
+template <class To, class Part, class From, class F> To by_halves(From from, F convert) {
+    Part halves[2];
+    std::memcpy(halves, &from, sizeof halves);
+    const decltype(convert(Part{})) results[2] = {convert(halves[0]), convert(halves[1])};
+    To                              to;
+    std::memcpy(&to, results, sizeof to);
+    return to;
+}
+
+#undef _mm512_madd_epi16
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepi16_epi32
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtps_ph
+#define _mm512_madd_epi16(a, b) simde_mm512_madd_epi16(a, b)
+#define _mm512_cvtepu8_epi32(a)                                                                                        \
+    by_halves<__m512i, int64_t>(a, [](auto h) { return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(h)); })
+#define _mm512_cvtepi16_epi32(a) by_halves<__m512i, __m128i>(a, [](auto h) { return _mm256_cvtepi16_epi32(h); })
+#define _mm512_cvtph_ps(a) by_halves<__m512, __m128i>(a, [](auto h) { return _mm256_cvtph_ps(h); })
+#define _mm512_cvtps_ph(a, mode) by_halves<__m256i, __m256>(a, [](auto h) { return _mm256_cvtps_ph(h, mode); })

@@ -1,9 +1,12 @@
 import functools
 
 import pytest
+import torch
 from frozen_vocab import convert
 from frozen_vocab.llama.build import Build
+from safetensors.torch import save_file
 from support import tiny
+from support.commands import fv
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +34,39 @@ def tiny_gguf(tiny_folder, tmp_path_factory):
         return path
 
     return make
+
+
+@pytest.fixture(scope="session")
+def donor(tmp_path_factory):
+    """A folder with an embedding, the tiny config and tokenizer, its codes, and a corpus."""
+    folder = tiny.write_folder(tmp_path_factory.mktemp("donor"), "A")
+    embedding = torch.randn(tiny.TOKENS, tiny.DONOR_WIDTH, generator=torch.Generator().manual_seed(0))
+    save_file(
+        {"transformer.wte.weight": embedding * torch.linspace(1, 3, tiny.DONOR_WIDTH) + 2}, folder / "model.safetensors"
+    )
+    fv("codes", folder, folder / "codes.npz", "--bits", 128)
+    (folder / "corpus.txt").write_text(" ".join(tiny.PROSE.split())[:200_000], "utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def training(donor):
+    """The arguments of a short run."""
+
+    def arguments(arm, out, *flags, data=donor / "corpus.txt"):
+        inputs = ["--tokenizer", donor, "--codes", donor / "codes.npz", "--config", donor]
+        return ["train", data, "-o", out, "--arm", arm, *inputs, "--context", 64, "--batch-size", 8, *flags]
+
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def trained(training, tmp_path_factory):
+    """Gives an arm's trained folder, which tests must not change."""
+
+    @functools.cache
+    def train(arm):
+        fv(*training(arm, folder := tmp_path_factory.mktemp(f"trained{arm}"), "--steps", 250))
+        return folder
+
+    return train

@@ -28,7 +28,7 @@ MAX_WORD_FILE_BYTES = 100_000_000
 # An 8-bit copy of the right donor flips about 0.3% of the bits; any other model flips half.
 _SMALLEST_SHARE_REPRODUCED = 0.99
 
-# Each takes the values of a word's pieces. docs/training.md compares them.
+# Each takes the values of a word's pieces. docs/results.md compares them.
 VECTOR_RULES: dict[str, Callable[[Array], Array]] = {
     "mean": lambda vectors: vectors.mean(0),
     "first": lambda vectors: vectors[0],

@@ -1,0 +1,17 @@
+"""Runs a frozen-vocabulary model through the llama-cpp-python bindings, which load our build of the library.
+
+    CMAKE_ARGS=-DLLAMA_BUILD=OFF pip install llama-cpp-python==0.3.38
+    LLAMA_CPP_LIB_PATH="$(fv build)" python examples/llama_cpp_python.py c.gguf "The water cycle"
+
+That version's bindings match the pinned llama.cpp; other versions may not.
+"""
+
+import sys
+
+from llama_cpp import Llama
+
+path, prompt = sys.argv[1:]
+model = Llama(path, n_ctx=0, flash_attn=True, verbose=False)  # the fused attention needs flash_attn
+answer = model.create_completion(prompt, max_tokens=32, temperature=0)
+assert isinstance(answer, dict)  # not a stream
+print(prompt + answer["choices"][0]["text"])

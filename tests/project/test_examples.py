@@ -1,0 +1,47 @@
+"""The examples, on tiny models."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from support.commands import FV, fv, run
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("arm", "BC")
+def test_the_python_bindings(tools, trained, tmp_path, arm):
+    fv("convert", trained(arm), model := tmp_path / "model.gguf")
+    script = [sys.executable, EXAMPLES / "llama_cpp_python.py", model, "The value of"]
+    text = run(*script, env=os.environ | {"LLAMA_CPP_LIB_PATH": str(tools)}).stdout
+    assert len(text) > 40
+    assert text.strip() == run(*FV, "run", model, "-p", "The value of", "-n", 32, "--temp", 0).stdout.strip()
+
+
+def test_a_against_c(stock_tools, trained, tmp_path):
+    report = run(EXAMPLES / "a_against_c.sh", trained("A"), trained("C"), tmp_path / "a b", env=ENVIRONMENT).stdout
+    assert report.count("They agree") == 2
+    assert "decode, tok/s" in report
+
+
+def test_the_papers_tables_on_an_imitation_of_the_release(trained, donor, tmp_path):
+    release = tmp_path / "release"
+    for folder in ("tables", "data", "final/armA", "final/armB", "final/armC"):
+        (release / folder).mkdir(parents=True)
+    for arm in "ABC":
+        tensors = load_file(trained(arm) / "model.safetensors")
+        tensors.pop("table", None)
+        save_file(tensors, release / f"final/arm{arm}/model.safetensors")
+        shutil.copy(donor / "config.json", release / f"final/arm{arm}")
+    shutil.copy(donor / "codes.npz", release / "tables")
+    counts = shutil.copy(trained("A") / "token_counts.npy", release / "tables")
+    np.save(release / "data/val.npy", np.load(trained("A") / "validation.npy").astype(np.uint32))
+    command = [EXAMPLES / "paper_tables.sh", release, donor, counts, tmp_path / "work"]
+    report = run(*command, env=ENVIRONMENT | {"TASKS": ""}).stdout
+    assert (report.count("They agree"), report.count("words added"), report.count("loss per character")) == (3, 3, 4)
+    assert "seen 10-99 times" in report

@@ -71,6 +71,8 @@ def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
         ("block_count", 1, "one entry a layer"),
         ("block_count", 0, "layer"),
         ("block_count", 10_000, "layer"),
+        ("expert_used_count", 2, "not part of the format"),
+        ("final_logit_softcapping", 30.0, "not part of the format"),
         ("attention.head_count", 3, "multiple of the KV head count"),
         ("attention.head_count", 0, "head"),
         ("attention.head_count_kv", 0, "multiple of the KV head count"),

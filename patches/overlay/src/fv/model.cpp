@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <stdexcept>
 
 namespace {
@@ -47,9 +48,41 @@ std::vector<float> read_ternary_scales(const gguf_context * file, size_t count) 
     return {scales, scales + count};
 }
 
+// Any other key asks for something that the graph would ignore.
+void check_keys(const gguf_context * file) {
+    static const std::set<std::string> known  = {"format_version",
+                                                 "arm",
+                                                 "code_bits",
+                                                 "prior_step",
+                                                 "prior_offset",
+                                                 "ternary_scales",
+                                                 "vocab_size",
+                                                 "context_length",
+                                                 "embedding_length",
+                                                 "block_count",
+                                                 "feed_forward_length",
+                                                 "pooling_type",
+                                                 "attention.head_count",
+                                                 "attention.head_count_kv",
+                                                 "attention.key_length",
+                                                 "attention.value_length",
+                                                 "attention.layer_norm_rms_epsilon",
+                                                 "attention.scale",
+                                                 "attention.sliding_window",
+                                                 "attention.sliding_window_pattern",
+                                                 "rope.dimension_count",
+                                                 "rope.freq_base",
+                                                 "rope.freq_base_swa"};
+    const std::string                  prefix = key("");
+    for (int64_t i = 0; i < gguf_get_n_kv(file); ++i) {
+        const std::string name = gguf_get_key(file, i);
+        require(name.rfind(prefix, 0) != 0 || known.count(name.substr(prefix.size())),
+                "key " + name + " is not part of the format");
+    }
+}
+
 void check_body(const llama_hparams & hparams) {
     const uint64_t head_size = hparams.n_embd_head_k(), n_heads = hparams.n_head();
-    require(hparams.n_layer() == hparams.n_layer_all, "every layer must belong to the body");
     for (uint32_t il = 0; il < hparams.n_layer(); ++il) {
         require(hparams.n_head(il) == n_heads && hparams.n_head_kv(il) == hparams.n_head_kv() &&
                     hparams.n_ff(il) == hparams.n_ff(),
@@ -64,7 +97,6 @@ void check_body(const llama_hparams & hparams) {
         require(length > 0 && length <= GGML_FV_MAX_COLS,
                 format("width, feed-forward length and heads x head size must be 1 to %d", GGML_FV_MAX_COLS));
     }
-    require(hparams.n_embd_out() == hparams.n_embd, "the output width must be the body's");
     require(is_positive(hparams.f_attention_scale) && is_positive(hparams.f_norm_rms_eps) &&
                 is_positive(hparams.rope_freq_base_train) && is_positive(hparams.rope_freq_base_train_swa),
             "the attention scale, norm epsilon and RoPE bases must be finite and positive");
@@ -72,7 +104,8 @@ void check_body(const llama_hparams & hparams) {
 
 } // namespace
 
-void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
+// These checks come before the general loader's, which abort.
+void llama_model_frozen_gemma3::load_hparams(llama_model_loader & ml) {
     const gguf_context * file = ml.metadata;
 
     const uint32_t version = gguf_get_val_u32(file, find_key(file, "format_version", GGUF_TYPE_UINT32));
@@ -80,6 +113,14 @@ void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
             format("the file has format version %u and this build reads version %u; upgrade frozen-vocab and run "
                    "`fv build`",
                    version, FORMAT_VERSION));
+    check_keys(file);
+    const uint32_t n_layers = gguf_get_val_u32(file, find_key(file, "block_count", GGUF_TYPE_UINT32));
+    require(n_layers > 0 && n_layers <= LLAMA_MAX_LAYERS, format("there must be 1 to %d layers", LLAMA_MAX_LAYERS));
+    llama_model_base::load_hparams(ml);
+}
+
+void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
+    const gguf_context * file = ml.metadata;
 
     ml.get_key(LLM_KV_ATTENTION_LAYERNORM_RMS_EPS, hparams.f_norm_rms_eps);
     ml.get_key(LLM_KV_ATTENTION_SCALE, hparams.f_attention_scale);

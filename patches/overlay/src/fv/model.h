@@ -11,6 +11,7 @@ struct llama_model_frozen_gemma3 : public llama_model_base {
 
     explicit llama_model_frozen_gemma3(const llama_model_params & params) : llama_model_base(params) {}
 
+    void load_hparams(llama_model_loader & ml) override;
     void load_arch_hparams(llama_model_loader & ml) override;
     void load_arch_tensors(llama_model_loader & ml) override;
 

@@ -26,6 +26,19 @@ def check_readable(path: Path) -> None:
         raise FrozenVocabError(f"{path} is an HTML page, not the file itself. Use the page's download link.")
 
 
+def is_gguf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
+def check_gguf(path: Path) -> None:
+    check_readable(path)
+    if not is_gguf(path):
+        raise FrozenVocabError(f"{path} is not a GGUF file. Checkpoints go through fv-convert first.")
+
+
 def read_text(path: Path) -> str:
     try:
         text = path.read_text("utf-8-sig")

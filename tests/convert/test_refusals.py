@@ -184,7 +184,8 @@ def test_an_input_is_never_overwritten(folder, name):
     assert (folder / name).read_bytes() == before
 
 
-def test_inspect_names_a_wrong_file(folder, tiny_gguf):
-    assert "not a GGUF" in refusal("inspect", folder / "model.safetensors")
+def test_commands_that_take_a_gguf_name_a_wrong_file(folder, tiny_gguf):
+    for command in ("inspect", "run", "bench"):
+        assert "not a GGUF" in refusal(command, folder / "model.safetensors")
     (folder / "cut.gguf").write_bytes(tiny_gguf("C").read_bytes()[:-999])
     assert "cut short" in refusal("inspect", folder / "cut.gguf")

@@ -7,6 +7,7 @@ import sentencepiece
 from frozen_vocab.checkpoint.location import locate
 from frozen_vocab.checkpoint.pipeline import build_tokenizer
 from frozen_vocab.checkpoint.tokenizer import read_tokenizer
+from frozen_vocab.checkpoint.tokenizer_json import PRE_TOKENIZERS
 from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.llama.probe import Probe
 from gguf import TokenType
@@ -61,6 +62,23 @@ def test_byte_level(tmp_path, adds_bos):
     original.save(str(folder / "tokenizer.json"))
     keys, _ = converted(folder)
     assert (keys["eos_token_id"], keys["token_type"][0]) == (0, TokenType.CONTROL)
+    assert splits(folder / "out.gguf") == [encoding.ids for encoding in original.encode_batch(TEXTS)]
+
+
+@pytest.mark.parametrize("name", PRE_TOKENIZERS)
+def test_every_pre_tokenizer(tmp_path, name):
+    content = json.loads(byte_level_json())
+    content["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": PRE_TOKENIZERS[name]}
+    content["model"]["ignore_merges"] = name == "llama-bpe"
+    # Merges that only some pre-tokenizers allow.
+    for left, right in [("0", "0"), ("00", "00"), ("(", "x"), (":", "Ċ")]:
+        if left + right not in content["model"]["vocab"]:
+            content["model"]["vocab"][left + right] = len(content["model"]["vocab"])
+            content["model"]["merges"].insert(0, [left, right])
+    folder = write_folder(tmp_path, "C", tensors_of("C", tokens=TOKENS + 4))
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    assert converted(folder)[0]["pre"] == name
+    original = Tokenizer.from_str(json.dumps(content))
     assert splits(folder / "out.gguf") == [encoding.ids for encoding in original.encode_batch(TEXTS)]
 
 

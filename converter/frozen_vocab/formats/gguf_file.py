@@ -11,7 +11,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
 
 from ..errors import FrozenVocabError, reading
-from ..files import check_readable
+from ..files import check_gguf
 from .types import ARCHITECTURE, BLOCK_SIZES, FORMAT_VERSION, Array, FrozenType, round_up
 
 TensorType = GGMLQuantizationType | FrozenType
@@ -39,7 +39,7 @@ class GgufFile:
         self.metadata: dict[str, Any] = {}
         self.metadata_sizes: dict[str, int] = {}
         self.tensors: dict[str, StoredTensor] = {}
-        check_readable(path)
+        check_gguf(path)
         with (
             reading(path, "a GGUF"),
             path.open("rb") as file,
@@ -73,9 +73,7 @@ class GgufFile:
         return np.fromfile(self.path, np.uint8, tensor.size, offset=self._data_start + tensor.offset)
 
     def _read_header(self) -> None:
-        if self._bytes[:4] != b"GGUF":
-            raise FrozenVocabError(f"{self.path} is not a GGUF file. Checkpoints go through fv-convert first.")
-        self._at = 4
+        self._at = len(b"GGUF")
         version, n_tensors, n_keys = self._unpack("<IQQ")
         if version not in (2, 3):
             raise ValueError(f"GGUF version {version}")

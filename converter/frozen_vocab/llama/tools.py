@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FrozenVocabError
-from ..files import check_readable
+from ..files import check_gguf
 from .build import Build
 
 Command = Sequence[str | int | Path]
@@ -31,5 +31,5 @@ def run_tool(command: Command) -> subprocess.CompletedProcess[str]:
 
 def completion_command(model: Path, flags: Sequence[str]) -> list[str]:
     """What `fv run` becomes. Later flags win, so a user can still ask for a conversation."""
-    check_readable(model)
+    check_gguf(model)
     return [str(Build().ensure() / "llama-completion"), "-m", str(model), "-no-cnv", *flags]

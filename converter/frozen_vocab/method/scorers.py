@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 from ..checkpoint.config import PAPER
 from ..checkpoint.load import Checkpoint, Hints, load_checkpoint
 from ..checkpoint.pipeline import build_tokenizer
+from ..files import is_gguf
 from ..formats.gguf_file import GgufFile
 from ..formats.types import Array
 from ..llama.probe import Probe, Tokens
@@ -44,7 +45,7 @@ class OpenModel:
 
 @contextlib.contextmanager
 def open_model(source: str, hints: Hints, context: int | None) -> Iterator[OpenModel]:
-    if _is_gguf(Path(source)):
+    if is_gguf(Path(source)):
         file = GgufFile(Path(source))
         context = context or min(file.value("context_length"), PAPER.context)
         start = file.metadata.get("tokenizer.ggml.eos_token_id", 0)
@@ -55,13 +56,6 @@ def open_model(source: str, hints: Hints, context: int | None) -> Iterator[OpenM
         scorer = _TorchScorer(checkpoint)
         context = context or min(checkpoint.config.context, PAPER.context)
         yield OpenModel(source, checkpoint.arm, "PyTorch", context, scorer.end_of_text, scorer)
-
-
-def _is_gguf(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"GGUF"
 
 
 class _TorchScorer:

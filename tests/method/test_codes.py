@@ -31,10 +31,24 @@ def test_the_papers_figures_on_gemma(tmp_path):
     assert list(map(float, found)) == pytest.approx([0.614, 0.617], abs=0.02)
 
 
+def test_pairs_however_they_were_saved(donor, tmp_path):
+    rows = [("the", "of", "1.5"), ("is", "in", "0.25"), ("a", "to", "7"), ("the", "zqzq", "2")]
+    clean = "\n".join(map("\t".join, rows))
+    spreadsheet = "\ufeffone;two;rating\r\n" + clean.replace("\t", ";").replace(".", ",").upper() + "\r\n;;\r\n"
+    reports = set()
+    for text in (clean, "# A comment\n" + clean.replace("\t", ","), spreadsheet):
+        (tmp_path / "pairs").write_text(text, "utf-8")
+        reports.add(
+            fv("codes", donor, tmp_path / "t.npz", "--bits", 64, "--pairs", tmp_path / "pairs", "--force").stdout
+        )
+    (report,) = reports
+    assert "on 3 of 4 pairs" in report
+
+
 def test_bad_input(donor, tmp_path):
     assert "more than the donor's 144 dimensions" in refusal("codes", donor, tmp_path / "t.npz")
     assert "multiple of 8" in refusal("codes", donor, tmp_path / "t.npz", "--bits", 100)
     assert "--force" in refusal("codes", donor, donor / "codes.npz", "--bits", 64)
     assert not any(tmp_path.iterdir())
-    (tmp_path / "pairs").write_text("the\tof\t1\nthe\tin\n")
+    (tmp_path / "pairs").write_text("the\tof\t1\nTotal\t\t1\n")
     assert "line 2" in refusal("codes", donor, tmp_path / "t.npz", "--bits", 64, "--pairs", tmp_path / "pairs")

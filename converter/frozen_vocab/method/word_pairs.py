@@ -67,16 +67,18 @@ def _donor_tokenizer(donor: Donor, given: StrPath | None) -> Tokenizer:
 
 
 def _rows(path: Path) -> list[tuple[str, str, float]]:
-    lines = [(n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip() and line[0] != "#"]
+    lines = [
+        (n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip(" \t;,") and line[0] != "#"
+    ]
     rows = []
     for number, line in lines:
         delimiter = next((mark for mark in "\t;," if mark in line), " ")
         fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         try:
-            rating = float(fields[2])
+            rating = float(fields[2].replace(",", "."))
         except (IndexError, ValueError):
             rating = math.nan
-        if math.isfinite(rating):
+        if math.isfinite(rating) and all(fields[:2]):
             rows.append((fields[0], fields[1], rating))
         elif number != lines[0][0]:  # the first may be a header
             raise FrozenVocabError(f"{path}, line {number}: expected two words and a rating, not {line[:60]!r}.")

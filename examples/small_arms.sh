@@ -16,7 +16,15 @@ fv eval "$work/A.gguf" "$work/B.gguf" "$work/C.gguf" --data "$work/A/validation.
 
 python "$(dirname "$0")/new_words.py" "$work/A/tokenizer.json" "$work/A/validation.npy" "$work" --from "$text"
 for arm in A B C; do
-    [ -d "$work/$arm-words" ] || fv extend "$work/$arm" "$work/words.txt" "$work/$arm-words" --donor $donor
-    fv-convert "$work/$arm-words" "$work/$arm-words.gguf" --force
-    fv eval "$work/$arm.gguf" "$work/$arm-words.gguf" --data "$work/held_out.txt"
+    rules="mean-unseen first-unseen last-unseen"
+    [ $arm = A ] || rules="$rules mean-rarest mean-product"
+    set -- "$work/$arm.gguf"
+    for rule in $rules; do
+        larger=$work/$arm-$rule
+        [ -d "$larger" ] || fv extend "$work/$arm" "$work/words.txt" "$larger" --donor $donor \
+            --vector "${rule%-*}" --word-prior "${rule#*-}"
+        fv-convert "$larger" "$larger.gguf" --force
+        set -- "$@" "$larger.gguf"
+    done
+    fv eval "$@" --data "$work/held_out.txt"
 done

@@ -62,7 +62,8 @@ def test_streaming_and_a_grammar(server):
 
 @pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
 def test_four_requests_at_once(tools, tiny_gguf, arm, cache):
-    with serving(tools, tiny_gguf(arm), ["-np", 4, "-c", 1024, cache]) as server:
+    # At f16, ggml rounds B's products differently for each batch size, which can swap two nearly equal tokens.
+    with serving(tools, tiny_gguf(arm, "f32"), ["-np", 4, "-c", 1024, cache]) as server:
         alone = [complete(server, prompt).choices[0].text for prompt in PROMPTS]
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(lambda prompt: complete(server, prompt).choices[0].text, PROMPTS)) == alone

@@ -18,10 +18,13 @@ fv codes $donor codes.npz --bits 128 --force
 
 step "Training a small arm C on the language reference that comes with Python"
 python - <<'END'
+import re
 from pathlib import Path
 from pydoc_data.topics import topics
 
-Path("corpus.txt").write_text("\n".join(" ".join(page.split()) for page in topics.values()), "utf-8")
+# Without its tables and underlines, which so small a model would repeat for ever.
+pages = (re.sub(r"(?m)^ *([+|].*|[-=*~]+)$", "", page) for page in topics.values())
+Path("corpus.txt").write_text("\n".join(" ".join(page.split()) for page in pages), "utf-8")
 END
 fv train corpus.txt -o small-c --arm C --tokenizer $donor --codes codes.npz --steps 250 --force
 

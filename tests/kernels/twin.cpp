@@ -2,6 +2,7 @@
 // Buffers have their exact size, so that a sanitizer sees any stray access.
 #include "kernels.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -50,6 +51,21 @@ template <class F> void compare(const char * kernel, double tolerance, F run) {
     ++n_checks;
 }
 
+void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, const uint8_t * weights, int strips,
+                        const fv_inputs & x, float scale, float * y) {
+    struct alignas(FV_LINE) row_scratch {
+        uint8_t bytes[FV_LOOKUP_ROW_BYTES];
+    };
+    const size_t             rows = strips * FV_STRIP_ROWS;
+    std::vector<uint16_t>    index(rows * x.cols / 4);
+    std::vector<row_scratch> scratch(rows);
+    lookup.index[packing](weights, strips, x.cols, index.data(), 4 * rows);
+    for (int t = 0; t < x.count; t += FV_LOOKUP_INPUTS) {
+        const fv_inputs some = {x.values + t * x.cols, x.scales + t, x.cols, std::min(FV_LOOKUP_INPUTS, x.count - t)};
+        lookup.matmul(index.data(), 4 * rows, strips, &some, scale, y + t * rows, rows, scratch.data());
+    }
+}
+
 // `extreme` is 0 for random data, or the value of every input against weights that are all +1.
 void check_ternary(fv_packing packing, int strips, int cols, int count, int extreme) {
     const int block_bytes = packing == FV_2BIT ? FV_BLOCK_BYTES<FV_2BIT> : FV_BLOCK_BYTES<FV_1P6BIT>;
@@ -64,11 +80,15 @@ void check_ternary(fv_packing packing, int strips, int cols, int count, int extr
     std::vector<fv_row_scale> scales(count, {1, 0});
     for (size_t i = 0; i < values.size(); ++i) {
         scales[i / cols].sum += values[i];
+        scales[i / cols].step = float(1 + i / cols);
     }
     const fv_inputs inputs = {values.data(), scales.data(), cols, count};
-    compare("ternary", 0, [&](const fv_kernels & kernels) {
+
+    const auto products = [&](const fv_kernels & kernels, const fv_lookup * lookup) {
         floats y(size_t(count) * rows);
-        if (count <= FV_DIRECT_BATCH) {
+        if (lookup) {
+            multiply_by_lookup(*lookup, packing, weights.data(), strips, inputs, 0.5f, y.data());
+        } else if (count <= FV_DIRECT_BATCH) {
             kernels.ternary_dot[packing](weights.data(), strips, &inputs, 0.5f, y.data(), rows);
         } else {
             std::vector<uint8_t> digits(size_t(rows) * cols);
@@ -76,7 +96,14 @@ void check_ternary(fv_packing packing, int strips, int cols, int count, int extr
             kernels.digit_matmul(digits.data(), strips, &inputs, 0.5f, y.data(), rows);
         }
         return y;
-    });
+    };
+    compare("ternary", 0, [&](const fv_kernels & kernels) { return products(kernels, nullptr); });
+    if (VARIANT.lookup) {
+        compare("lookup", 0, [&](const fv_kernels & kernels) { return products(kernels, kernels.lookup); });
+        // Damaged weights have no right result, but the sanitizer must see no read outside the tables.
+        std::fill(weights.begin(), weights.end(), 255);
+        products(VARIANT, VARIANT.lookup);
+    }
 }
 
 void check_rows(int n, float size) {

@@ -12,7 +12,7 @@ from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import attempt, fv
 from support.kernels import native_variants
-from support.tiny import PROSE, TINY, TOKENS, tensors_of, write_folder
+from support.tiny import PROSE, TINY, TOKENS, WIDE, tensors_of, write_folder
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
@@ -79,6 +79,18 @@ def test_every_kernel_of_this_cpu(tiny_folder, tiny_gguf, tools, monkeypatch, ar
         monkeypatch.setenv("FV_KERNEL", variant)
         for batch in (1, 70):
             assert rms_error(llama_logits(tiny_gguf(arm), IDS, batch=batch), wanted) <= LIMITS[arm], variant
+
+
+@pytest.mark.parametrize("ternary", ["2bit", "1.6bit"])
+def test_large_batches_of_a_wide_model_match_single_tokens(tmp_path, tools, monkeypatch, ternary):
+    frozen_vocab.convert(write_folder(tmp_path, "C", tensors_of("C", WIDE), WIDE), tmp_path / "c.gguf", ternary=ternary)
+    ids = random_tokens(250, TOKENS)
+    for variant in sorted(native_variants(tools).keys() - {"scalar"}):
+        monkeypatch.setenv("FV_KERNEL", variant)
+        wanted = llama_logits(tmp_path / "c.gguf", ids, batch=1, threads=1)
+        for batch, threads in [(64, 2), (90, 3), (250, 1), (250, 8)]:
+            found = llama_logits(tmp_path / "c.gguf", ids, batch=batch, threads=threads)
+            assert np.array_equal(found, wanted), (variant, batch, threads)
 
 
 @pytest.mark.parametrize("options", [("--flash-attn", "0"), ("--cache-type", "f32")])

@@ -2,6 +2,7 @@
 
 import math
 
+import frozen_vocab
 import gguf
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from gguf import GGMLQuantizationType as Ggml
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run
 from support.gguf_edit import edited
-from support.tiny import TOKENS
+from support.kernels import native_variants
+from support.tiny import TOKENS, WIDE, tensors_of, write_folder
 
 _FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # ggml measures a graph by stepping a null pointer, which is upstream's and harmless.
@@ -42,6 +44,15 @@ def test_good_files_run_clean(sanitized, tiny_folder, tiny_gguf, arm, ternary, b
     ids = random_tokens(40, TOKENS)
     found = llama_logits(tiny_gguf(arm, ternary=ternary), ids, batch=batch, threads=threads, tools=sanitized)
     assert rms_error(found, reference_logits(tiny_folder(arm), ids)) <= LIMITS[arm]
+
+
+def test_large_batches_of_a_wide_model_run_clean(sanitized, tmp_path, monkeypatch):
+    if "avx2" in native_variants(Build().ensure()):
+        monkeypatch.setenv("FV_KERNEL", "avx2")
+    frozen_vocab.convert(write_folder(tmp_path, "C", tensors_of("C", WIDE), WIDE), tmp_path / "c.gguf")
+    ids = random_tokens(60, TOKENS)
+    found = llama_logits(tmp_path / "c.gguf", ids, batch=60, threads=2, tools=sanitized)
+    assert rms_error(found, reference_logits(tmp_path, ids)) <= LIMITS["C"]
 
 
 def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):

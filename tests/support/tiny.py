@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+from dataclasses import replace
 from pydoc_data.topics import topics
 
 import sentencepiece
@@ -36,6 +37,8 @@ TINY = BodyConfig(
     rope_base=5e4,
     local_rope_base=300.0,
 )
+# Wide enough for large batches to go by table lookup, and for a matrix to need two sets of tables.
+WIDE = replace(TINY, width=528, feed_forward=1100, head_size=80)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ constexpr size_t MODEL_BYTES  = 42'000'000;
 constexpr int    COLS         = 640;
 constexpr int    CODE_BITS    = 512;
 constexpr int    PANEL_STRIPS = 4;
+constexpr int    LOOKUP_ROWS  = 1024;
 constexpr int    PREFILL      = 180;
 constexpr int    ROUNDS       = 7;
 
@@ -48,7 +49,7 @@ double bytes_per_second(const workload & work, const std::vector<line> & memory,
     std::vector<std::thread> threads;
     for (int t = 0; t < n_threads; ++t) {
         threads.emplace_back([&, t] {
-            std::vector<line> scratch(4096);
+            std::vector<line> scratch(16384);
             for (++ready; ready < n_threads;) {
                 std::this_thread::yield();
             }
@@ -74,6 +75,19 @@ workload plain_read(const fv_kernels & kernels) {
             [&](const uint8_t * data, uint8_t * scratch) { *scratch = uint8_t(kernels.read(data, LINES)); }};
 }
 
+void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, fv_inputs all, const uint8_t * data,
+                        uint8_t * scratch) {
+    constexpr int STRIPS = LOOKUP_ROWS / FV_STRIP_ROWS, STRIDE = 4 * LOOKUP_ROWS;
+
+    auto * y     = reinterpret_cast<float *>(scratch + LOOKUP_ROWS * FV_LOOKUP_ROW_BYTES);
+    auto * index = reinterpret_cast<uint16_t *>(y + LOOKUP_ROWS * FV_LOOKUP_INPUTS);
+    lookup.index[packing](data, STRIPS, COLS, index, STRIDE);
+    for (int t = 0; t < all.count; t += FV_LOOKUP_INPUTS) {
+        const fv_inputs some = {all.values + t * COLS, all.scales + t, COLS, std::min(FV_LOOKUP_INPUTS, all.count - t)};
+        lookup.matmul(index, STRIDE, STRIPS, &some, 1, y, LOOKUP_ROWS, scratch);
+    }
+}
+
 std::vector<workload> workloads(const fv_kernels & kernels) {
     static const std::vector<int8_t>       values(PREFILL * COLS, 3);
     static const std::vector<fv_row_scale> scales(PREFILL, {1.0f, 3 * COLS});
@@ -88,6 +102,9 @@ std::vector<workload> workloads(const fv_kernels & kernels) {
     std::vector<workload> all;
     for (const fv_packing packing : {FV_2BIT, FV_1P6BIT}) {
         const size_t block = packing == FV_2BIT ? FV_BLOCK_BYTES<FV_2BIT> : FV_BLOCK_BYTES<FV_1P6BIT>;
+        const size_t strip = block * COLS / FV_BLOCK_COLS;
+
+        const std::string name = packing == FV_2BIT ? "ternary 2bit" : "ternary 1.6bit";
         for (const int batch : {1, FV_DIRECT_BATCH, PREFILL}) {
             const fv_inputs inputs = {values.data(), scales.data(), COLS, batch};
             const auto      run    = [=, &kernels](const uint8_t * data, uint8_t * scratch) {
@@ -100,8 +117,13 @@ std::vector<workload> workloads(const fv_kernels & kernels) {
                 }
             };
             if (batch == 1 || !scalar) {
-                all.push_back({packing == FV_2BIT ? "ternary 2bit" : "ternary 1.6bit",
-                               PANEL_STRIPS * block * COLS / FV_BLOCK_COLS, batch, batch == PREFILL ? 1 : passes, run});
+                all.push_back({name, PANEL_STRIPS * strip, batch, batch == PREFILL ? 1 : passes, run});
+            }
+            if (batch == PREFILL && kernels.lookup) {
+                all.push_back({name + " by lookup", LOOKUP_ROWS / FV_STRIP_ROWS * strip, batch, 1,
+                               [=, &kernels](const uint8_t * data, uint8_t * scratch) {
+                                   multiply_by_lookup(*kernels.lookup, packing, inputs, data, scratch);
+                               }});
             }
         }
     }

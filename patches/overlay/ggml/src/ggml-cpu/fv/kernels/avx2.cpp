@@ -24,4 +24,7 @@ FV_INLINE i32v widen(accumulator sums) {
 
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx2 = kernel_table("avx2");
+// Builds on the vector kernels.
+#include "lookup-avx2.h"
+
+extern const fv_kernels fv_kernels_avx2 = kernel_table("avx2", &lookup_kernels);

@@ -57,6 +57,19 @@ struct fv_half_rows {
 using fv_matmul = void (*)(const uint8_t * weights, int n_strips, const fv_inputs * x, float scale, float * y,
                            size_t y_stride);
 
+constexpr int FV_LOOKUP_INPUTS    = 32; // most inputs that a lookup takes, and what it always costs
+constexpr int FV_LOOKUP_COLS      = 16; // columns in one pass over the rows
+constexpr int FV_LOOKUP_ROW_BYTES = 6 * FV_LOOKUP_INPUTS;
+
+// The results of digit_matmul, from tables of the inputs' sums. Making the tables pays only over many rows.
+struct fv_lookup {
+    // Names each four weights by their entry in a table: [pass][row][4], with passes `index_stride` apart.
+    void (*index[2])(const uint8_t * strips, int n_strips, int cols, uint16_t * index, size_t index_stride);
+    // `scratch` is line-aligned, and holds FV_LOOKUP_ROW_BYTES for each row.
+    void (*matmul)(const uint16_t * index, size_t index_stride, int n_strips, const fv_inputs * x, float scale,
+                   float * y, size_t y_stride, void * scratch);
+};
+
 // No kernel's result for one input depends on what else is in the batch or on how work is split.
 struct fv_kernels {
     const char * name;
@@ -88,6 +101,9 @@ struct fv_kernels {
 
     // A plain read of whole lines, as the limit that benchmarks compare against. Returns their 32-bit sum.
     uint32_t (*read)(const uint8_t * data, size_t n_lines);
+
+    // Null unless it beats digit_matmul.
+    const fv_lookup * lookup;
 };
 
 extern "C" {

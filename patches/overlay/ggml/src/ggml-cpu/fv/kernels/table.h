@@ -4,7 +4,7 @@
 namespace {
 
 // constexpr, so that no code for an unsupported instruction set runs while the library loads.
-constexpr fv_kernels kernel_table(const char * name) {
+constexpr fv_kernels kernel_table(const char * name, const fv_lookup * by_lookup = nullptr) {
     return {name,
             rms_norm,
             quantize,
@@ -18,7 +18,8 @@ constexpr fv_kernels kernel_table(const char * name) {
             half_dot,
             softmax,
             half_mix,
-            read_lines};
+            read_lines,
+            by_lookup};
 }
 
 } // namespace

@@ -46,8 +46,8 @@ def test_good_files_run_clean(sanitized, tiny_folder, tiny_gguf, arm, ternary, b
     assert rms_error(found, reference_logits(tiny_folder(arm), ids)) <= LIMITS[arm]
 
 
-def test_large_batches_of_a_wide_model_run_clean(sanitized, tmp_path, monkeypatch):
-    if "avx2" in native_variants(Build().ensure()):
+def test_large_batches_of_a_wide_model_run_clean(sanitized, tools, tmp_path, monkeypatch):
+    if "avx2" in native_variants(tools):
         monkeypatch.setenv("FV_KERNEL", "avx2")
     frozen_vocab.convert(write_folder(tmp_path, "C", tensors_of("C", WIDE), WIDE), tmp_path / "c.gguf")
     ids = random_tokens(60, TOKENS)

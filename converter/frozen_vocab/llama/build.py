@@ -28,6 +28,7 @@ STOCK_TOOLS = (
     "llama-perplexity",
     "llama-quantize",
     "llama-tokenize",
+    "llama-gguf-split",
 )
 PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench")
 
@@ -40,6 +41,7 @@ _OPTIONS = (
     "-DLLAMA_BUILD_APP=OFF",
     "-DGGML_METAL=OFF",  # the baseline must run on the CPU too
 )
+_COMPILE_LESS = Path(__file__).with_name("compile-less.cmake")
 _COMPILER_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 _FAILURE = r"error:|undefined reference|CMake Error|Killed"
 
@@ -89,14 +91,16 @@ class Build:
 
     def _fingerprint(self) -> str:
         patches = [] if self.stock else [[str(p.files) for p in self.series.patches()], self.series.overlay()]
-        return _digest([self.series.pin, _OPTIONS, self.options, self.targets, self._toolchain(), *patches])
+        recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options, self.targets]
+        return _digest([self.series.pin, *recipe, self._toolchain(), *patches])
 
     def _build(self, jobs: int) -> None:
         _check_compiler()
         fingerprint = self._fingerprint()
         self._stamp.unlink(missing_ok=True)
         pristine = pristine_source(self.series.pin)
-        _mirror(pristine, {} if self.stock else self.series.patched_files(pristine), self.source)
+        patched = {} if self.stock else self.series.patched_files(pristine)
+        _mirror(pristine, patched | {_COMPILE_LESS.name: _COMPILE_LESS.read_bytes()}, self.source)
 
         # CMake reads the compiler settings only once, and Ninja cannot see a change of CPU.
         toolchain = self.folder / "toolchain"
@@ -111,6 +115,8 @@ class Build:
             f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
             f"-DLLAMA_BUILD_COMMIT={self.series.pin.commit[:7]}",
             "-DLLAMA_BUILD_NUMBER=0",
+            f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={self.source / _COMPILE_LESS.name}",
+            f"-DFV_PRISTINE={pristine}",
             *_OPTIONS,
             *self.options,
         )
@@ -119,8 +125,11 @@ class Build:
 
     def _cmake(self, *arguments: str) -> None:
         log_path = self.folder / "build.log"
-        # A repository around the cache must not lend the build its commit.
-        environment = os.environ | {"GIT_CEILING_DIRECTORIES": str(self.folder), "NINJA_STATUS": "[%f/%t] "}
+        environment = os.environ | {
+            "GIT_CEILING_DIRECTORIES": str(self.folder),  # or a repository around the cache lends its commit
+            "CCACHE_BASEDIR": str(self.folder),  # relative paths let the builds share objects
+            "NINJA_STATUS": "[%f/%t] ",
+        }
         lines, bar = [], None
         with (
             log_path.open("a", encoding="utf-8") as log_file,

@@ -8,15 +8,20 @@ from .errors import FrozenVocabError
 if TYPE_CHECKING:
     from .export.read import ModelInfo, TensorInfo, inspect, read_tensor
     from .export.write import convert
+    from .formats.index_file import IndexInfo
+    from .indexing.make import IndexReport, index
     from .method.verify import Agreement, Verification, verify
 
 __all__ = [
     "Agreement",
     "FrozenVocabError",
+    "IndexInfo",
+    "IndexReport",
     "ModelInfo",
     "TensorInfo",
     "Verification",
     "convert",
+    "index",
     "inspect",
     "read_tensor",
     "verify",
@@ -25,6 +30,8 @@ __all__ = [
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
     "convert": ".export.write",
+    "IndexInfo": ".formats.index_file",
+    **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".export.read"),
     **dict.fromkeys(("Agreement", "Verification", "verify"), ".method.verify"),
 }

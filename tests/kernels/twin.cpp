@@ -155,6 +155,32 @@ void check_codes(int groups, int bits, bool extreme) {
     compare("read", 0, [&](const fv_kernels & k) { return std::vector{k.read(table.data(), table.size() / FV_LINE)}; });
 }
 
+void check_index(int groups) {
+    const int             n = groups * FV_GROUP_TOKENS, first = between(0, groups - 1) * FV_GROUP_TOKENS;
+    const floats          products = reals(n, 4), prior = reals(n, 4);
+    std::vector<uint16_t> halves(2 * n);
+    fv_kernels_scalar.to_half(reals(halves.size(), 2).data(), 2 * n, halves.data());
+    const fv_estimate_terms terms = {prior.data(), halves.data(), halves.data() + n, 1.5f, 0.25f, 3};
+    compare("index_estimates", 1e-5, [&](const fv_kernels & kernels) {
+        floats values = products, keys(n);
+        kernels.index_estimates(&terms, n, values.data(), keys.data());
+        values.insert(values.end(), keys.begin(), keys.end());
+        return values;
+    });
+
+    floats keys = integers<float>(n, -9, 9); // so that many lie on a bar
+    keys[n - 1] = NAN;
+    for (const float high : {-3.0f, 4.0f, INFINITY}) {
+        compare("index_select", 0, [&](const fv_kernels & kernels) {
+            std::vector<int32_t> tokens(n - first, -1);
+            const int            count = kernels.index_select(keys.data(), first, n - first, -3, high, tokens.data());
+            std::sort(tokens.begin(), tokens.begin() + count);
+            tokens.push_back(count);
+            return tokens;
+        });
+    }
+}
+
 void check_attention(int count, int length, int n_queries) {
     std::vector<uint16_t> cache(size_t(count) * length);
     fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
@@ -198,6 +224,7 @@ int main() {
             check_rows(between(1, 300), size);
         }
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
+        check_index(between(1, 40));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
     }
     check_codes(1, FV_MAX_CODE_BITS, true);

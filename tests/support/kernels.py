@@ -16,7 +16,8 @@ class Table(ctypes.Structure):
         *((name, _POINTER) for name in ("rms_norm", "quantize", "gelu_mul", "rotate", "to_half")),
         ("ternary_dot", _POINTER * 2),
         ("ternary_unpack", _POINTER * 2),
-        *((name, _POINTER) for name in ("digit_matmul", "code_logits", "half_dot", "softmax", "half_mix")),
+        *((name, _POINTER) for name in ("digit_matmul", "code_logits", "index_estimates", "index_select")),
+        *((name, _POINTER) for name in ("half_dot", "softmax", "half_mix")),
     )
 
 

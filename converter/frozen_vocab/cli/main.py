@@ -2,7 +2,7 @@
 
 import click
 
-from . import bench, build, codes, convert, evaluate, extend, inspect, patches, run, train, verify
+from . import bench, build, codes, convert, evaluate, extend, index, inspect, patches, run, train, verify
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,5 +11,5 @@ def main() -> None:
     """Convert, run, train and measure frozen-vocabulary language models with llama.cpp."""
 
 
-for module in (convert, build, run, verify, bench, inspect, codes, train, extend, evaluate, patches):
+for module in (convert, index, build, run, verify, bench, inspect, codes, train, extend, evaluate, patches):
     main.add_command(module.command)

@@ -9,8 +9,9 @@ import gguf
 import numpy as np
 
 from ..errors import FrozenVocabError, reading
-from ..formats import codes, prior, ternary
+from ..formats import codes, index_file, prior, ternary
 from ..formats.gguf_file import GgufFile
+from ..formats.index_file import IndexInfo
 from ..formats.types import MATRICES, Array, FrozenType
 
 
@@ -40,6 +41,7 @@ class ModelInfo:
     size: int  # in bytes
     parts: dict[str, int]  # bytes for each part of the file; they add up to `size`
     tensors: tuple[TensorInfo, ...]
+    index: IndexInfo | None = None  # the code index that the runtime would try
 
 
 def part_of(name: str) -> str:
@@ -49,7 +51,7 @@ def part_of(name: str) -> str:
 
 
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
-    """Describes a GGUF without reading its tensors."""
+    """Describes a GGUF. Tensors are read only to see whether its index, if it has one, fits."""
     file = GgufFile(Path(model))
     tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for name, t in file.tensors.items())
     parts: collections.Counter[str] = collections.Counter()
@@ -61,6 +63,7 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
     parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
     size = file.path.stat().st_size
     parts["header"] = size - parts.total()
+    index_path = None if file.is_frozen else index_file.find(file.path)
     return ModelInfo(
         path=str(file.path),
         name=file.metadata.get("general.name"),
@@ -78,6 +81,7 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         size=size,
         parts=dict(parts),
         tensors=tensors,
+        index=index_file.describe(index_path, file) if index_path else None,
     )
 
 
@@ -100,7 +104,7 @@ def decode_tensor(file: GgufFile, name: str) -> Array:
         if file.is_frozen and name == "token_embd.prior":
             values = data.view("<i2" if tensor.type.name == "I16" else "<f4")[: file.vocabulary_size]
             return prior.decode(prior.StoredPrior(values, file.value("prior_step"), file.value("prior_offset")))
-        return gguf.dequantize(data.reshape(*tensor.shape[:-1], -1), tensor.type)
+        return gguf.dequantize(data.reshape(*tensor.shape[:-1], -1), gguf.GGMLQuantizationType(tensor.type))
 
 
 def _matrix_shape(file: GgufFile, matrix: str) -> tuple[int, int]:

@@ -12,13 +12,15 @@ from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType,
 
 from ..errors import FrozenVocabError, reading
 from ..files import check_gguf
-from .types import ARCHITECTURE, BLOCK_SIZES, FORMAT_VERSION, Array, FrozenType, round_up
+from .types import ARCHITECTURE, BLOCK_SIZES, FORMAT_VERSION, NEWER_BLOCK_SIZES, Array, FrozenType, NewerType, round_up
 
-TensorType = GGMLQuantizationType | FrozenType
+TensorType = GGMLQuantizationType | FrozenType | NewerType
+_KINDS: dict[int, TensorType] = {kind: kind for kind in (*NewerType, *GGMLQuantizationType, *FrozenType)}
+_SIZES: dict[int, tuple[int, int]] = {**NEWER_BLOCK_SIZES, **GGML_QUANT_SIZES, **BLOCK_SIZES}  # type: ignore[dict-item]
 
 
 def stored_size(shape: tuple[int, ...], kind: TensorType) -> int:
-    values, size = BLOCK_SIZES[kind] if isinstance(kind, FrozenType) else GGML_QUANT_SIZES[kind]
+    values, size = _SIZES[kind]
     return math.prod(shape) // values * size
 
 
@@ -68,9 +70,10 @@ class GgufFile:
     def vocabulary_size(self) -> int:
         return len(self.metadata.get("tokenizer.ggml.tokens", ()))
 
-    def data(self, name: str) -> Array:
+    def data(self, name: str, start: int = 0, length: int | None = None) -> Array:
         tensor = self.tensors[name]
-        return np.fromfile(self.path, np.uint8, tensor.size, offset=self._data_start + tensor.offset)
+        count = tensor.size - start if length is None else length
+        return np.fromfile(self.path, np.uint8, count, offset=self._data_start + tensor.offset + start)
 
     def _read_header(self) -> None:
         self._at = len(b"GGUF")
@@ -85,8 +88,9 @@ class GgufFile:
         for _ in range(n_tensors):
             name = self._strings(1)[0]
             *shape, kind, offset = self._unpack(f"<{self._unpack('<I')[0]}QIQ")
-            family = FrozenType if kind in BLOCK_SIZES else GGMLQuantizationType
-            self.tensors[name] = StoredTensor(tuple(reversed(shape)), family(kind), offset)
+            if kind not in _KINDS:
+                raise ValueError(f"tensor {name} has the unknown type {kind}")
+            self.tensors[name] = StoredTensor(tuple(reversed(shape)), _KINDS[kind], offset)
         self._data_start = round_up(self._at, self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
         if any(self._data_start + t.offset + t.size > len(self._bytes) for t in self.tensors.values()):
             raise ValueError("its tensors run past the end of the file")

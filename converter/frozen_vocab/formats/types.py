@@ -25,6 +25,16 @@ class FrozenType(IntEnum):
 # Values in a block, and its bytes.
 BLOCK_SIZES = {FrozenType.FV_CODE: (8, 1), FrozenType.FV_T2: (64, 16), FrozenType.FV_T1: (64, 13)}
 
+
+class NewerType(IntEnum):
+    """Types of the pinned llama.cpp that releases of the gguf package may lack."""
+
+    Q2_0 = 42
+    F8_E4M3 = 43
+
+
+NEWER_BLOCK_SIZES = {NewerType.Q2_0: (64, 18), NewerType.F8_E4M3: (1, 1)}
+
 TERNARY_TYPES = {"2bit": FrozenType.FV_T2, "1.6bit": FrozenType.FV_T1}
 
 

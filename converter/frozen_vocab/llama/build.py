@@ -30,7 +30,7 @@ STOCK_TOOLS = (
     "llama-tokenize",
     "llama-gguf-split",
 )
-PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench")
+PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample")
 
 _OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",

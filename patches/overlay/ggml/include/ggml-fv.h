@@ -25,23 +25,30 @@ enum ggml_fv_op {
     GGML_FV_ATTEND,
     // codes, query, [i16 prior] -> logits. scales: the prior's step and offset.
     GGML_FV_LOGITS,
+    // null, states -> an ordinary model's head . states, exact where it matters. job: see ggml-fv-index.h.
+    GGML_FV_INDEXED_HEAD,
+    // state, tokens -> those rows of the head . state, with the same job
+    GGML_FV_HEAD_ROWS,
 };
 
 struct ggml_fv_params {
-    int32_t op;
-    float   eps;
-    float   scales[3];
+    int32_t      op;
+    float        eps;
+    float        scales[3];
+    const void * job;
 };
 
 enum {
     GGML_FV_MARK      = 0x46564f50,
-    GGML_FV_MARK_SLOT = 8, // in op_params, past what a custom op keeps there
+    GGML_FV_MARK_SLOT = 6, // in op_params, past what a custom op keeps there
 
     GGML_FV_STRIP_ROWS    = 16, // ternary matrices are padded to a multiple of this many rows
     GGML_FV_GROUP_TOKENS  = 64, // and the code table to this many
     GGML_FV_HALF_MULTIPLE = 16, // GGML_FV_MAP and GGML_FV_ATTEND need rows of a multiple of this length
     GGML_FV_MAX_CODE_BITS = 1024,
     GGML_FV_MAX_COLS      = 32768, // 256 times a ternary row's sum must fit 32 bits
+
+    GGML_FV_MAX_INDEXED_ROWS = 16, // a batch that wants more is scoring text, and takes the plain head
 };
 
 // A ternary node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their memory

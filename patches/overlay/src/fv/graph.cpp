@@ -73,7 +73,7 @@ struct frozen_graph : llm_graph_context {
 
     ggml_tensor * fused(ggml_fv_op op, int64_t length, int64_t count, std::initializer_list<ggml_tensor *> sources,
                         std::array<float, 3> scales = {}) const {
-        const ggml_fv_params params = {op, norm_rms_eps, {scales[0], scales[1], scales[2]}};
+        const ggml_fv_params params = {op, norm_rms_eps, {scales[0], scales[1], scales[2]}, nullptr};
         ggml_tensor *        node   = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
         const ggml_tensor *  x      = node->src[0];
         if ((op == GGML_FV_TERNARY || op == GGML_FV_TERNARY_GLU) && ggml_fv_is_op(x) &&

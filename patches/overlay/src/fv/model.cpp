@@ -4,19 +4,13 @@
 #include "ggml-fv.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
+#include "require.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <stdexcept>
 
 namespace {
-
-void require(bool holds, const std::string & problem) {
-    if (!holds) {
-        throw std::runtime_error(problem);
-    }
-}
 
 std::string key(const char * name) {
     return std::string(llm_arch_name(LLM_ARCH_FROZEN_GEMMA3)) + "." + name;
@@ -24,14 +18,14 @@ std::string key(const char * name) {
 
 int64_t find_key(const gguf_context * file, const char * name, gguf_type type) {
     const int64_t id = gguf_find_key(file, key(name).c_str());
-    require(id >= 0, "key " + key(name) + " is missing");
-    require(gguf_get_kv_type(file, id) == type, "key " + key(name) + " must have type " + gguf_type_name(type));
+    fv_require(id >= 0, "key " + key(name) + " is missing");
+    fv_require(gguf_get_kv_type(file, id) == type, "key " + key(name) + " must have type " + gguf_type_name(type));
     return id;
 }
 
 float finite_value(const gguf_context * file, const char * name) {
     const float value = gguf_get_val_f32(file, find_key(file, name, GGUF_TYPE_FLOAT32));
-    require(std::isfinite(value), "key " + key(name) + " is not finite");
+    fv_require(std::isfinite(value), "key " + key(name) + " is not finite");
     return value;
 }
 
@@ -41,10 +35,10 @@ bool is_positive(float value) {
 
 std::vector<float> read_ternary_scales(const gguf_context * file, size_t count) {
     const int64_t id = find_key(file, "ternary_scales", GGUF_TYPE_ARRAY);
-    require(gguf_get_arr_type(file, id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(file, id) == count,
-            format("key %s must hold %zu f32 scales, seven a layer", key("ternary_scales").c_str(), count));
+    fv_require(gguf_get_arr_type(file, id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(file, id) == count,
+               format("key %s must hold %zu f32 scales, seven a layer", key("ternary_scales").c_str(), count));
     const auto * scales = static_cast<const float *>(gguf_get_arr_data(file, id));
-    require(std::all_of(scales, scales + count, is_positive), "ternary scales must be finite and positive");
+    fv_require(std::all_of(scales, scales + count, is_positive), "ternary scales must be finite and positive");
     return {scales, scales + count};
 }
 
@@ -76,30 +70,30 @@ void check_keys(const gguf_context * file) {
     const std::string                  prefix = key("");
     for (int64_t i = 0; i < gguf_get_n_kv(file); ++i) {
         const std::string name = gguf_get_key(file, i);
-        require(name.rfind(prefix, 0) != 0 || known.count(name.substr(prefix.size())),
-                "key " + name + " is not part of the format");
+        fv_require(name.rfind(prefix, 0) != 0 || known.count(name.substr(prefix.size())),
+                   "key " + name + " is not part of the format");
     }
 }
 
 void check_body(const llama_hparams & hparams) {
     const uint64_t head_size = hparams.n_embd_head_k(), n_heads = hparams.n_head();
     for (uint32_t il = 0; il < hparams.n_layer(); ++il) {
-        require(hparams.n_head(il) == n_heads && hparams.n_head_kv(il) == hparams.n_head_kv() &&
-                    hparams.n_ff(il) == hparams.n_ff(),
-                "all layers must have the same shape");
-        require(hparams.n_embd_head_k(il) == head_size && hparams.n_embd_head_v(il) == head_size &&
-                    hparams.n_rot(il) == head_size && head_size % 2 == 0,
-                "keys, values and RoPE must share one even head size");
+        fv_require(hparams.n_head(il) == n_heads && hparams.n_head_kv(il) == hparams.n_head_kv() &&
+                       hparams.n_ff(il) == hparams.n_ff(),
+                   "all layers must have the same shape");
+        fv_require(hparams.n_embd_head_k(il) == head_size && hparams.n_embd_head_v(il) == head_size &&
+                       hparams.n_rot(il) == head_size && head_size % 2 == 0,
+                   "keys, values and RoPE must share one even head size");
     }
-    require(hparams.n_head_kv() > 0 && n_heads % hparams.n_head_kv() == 0,
-            "the head count must be a multiple of the KV head count");
+    fv_require(hparams.n_head_kv() > 0 && n_heads % hparams.n_head_kv() == 0,
+               "the head count must be a multiple of the KV head count");
     for (const uint64_t length : {uint64_t(hparams.n_embd), uint64_t(hparams.n_ff()), n_heads * head_size}) {
-        require(length > 0 && length <= GGML_FV_MAX_COLS,
-                format("width, feed-forward length and heads x head size must be 1 to %d", GGML_FV_MAX_COLS));
+        fv_require(length > 0 && length <= GGML_FV_MAX_COLS,
+                   format("width, feed-forward length and heads x head size must be 1 to %d", GGML_FV_MAX_COLS));
     }
-    require(is_positive(hparams.f_attention_scale) && is_positive(hparams.f_norm_rms_eps) &&
-                is_positive(hparams.rope_freq_base_train) && is_positive(hparams.rope_freq_base_train_swa),
-            "the attention scale, norm epsilon and RoPE bases must be finite and positive");
+    fv_require(is_positive(hparams.f_attention_scale) && is_positive(hparams.f_norm_rms_eps) &&
+                   is_positive(hparams.rope_freq_base_train) && is_positive(hparams.rope_freq_base_train_swa),
+               "the attention scale, norm epsilon and RoPE bases must be finite and positive");
 }
 
 } // namespace
@@ -109,13 +103,13 @@ void llama_model_frozen_gemma3::load_hparams(llama_model_loader & ml) {
     const gguf_context * file = ml.metadata;
 
     const uint32_t version = gguf_get_val_u32(file, find_key(file, "format_version", GGUF_TYPE_UINT32));
-    require(version == FORMAT_VERSION,
-            format("the file has format version %u and this build reads version %u; upgrade frozen-vocab and run "
-                   "`fv build`",
-                   version, FORMAT_VERSION));
+    fv_require(version == FORMAT_VERSION,
+               format("the file has format version %u and this build reads version %u; upgrade frozen-vocab and run "
+                      "`fv build`",
+                      version, FORMAT_VERSION));
     check_keys(file);
     const uint32_t n_layers = gguf_get_val_u32(file, find_key(file, "block_count", GGUF_TYPE_UINT32));
-    require(n_layers > 0 && n_layers <= LLAMA_MAX_LAYERS, format("there must be 1 to %d layers", LLAMA_MAX_LAYERS));
+    fv_require(n_layers > 0 && n_layers <= LLAMA_MAX_LAYERS, format("there must be 1 to %d layers", LLAMA_MAX_LAYERS));
     llama_model_base::load_hparams(ml);
 }
 
@@ -125,10 +119,10 @@ void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
     ml.get_key(LLM_KV_ATTENTION_LAYERNORM_RMS_EPS, hparams.f_norm_rms_eps);
     ml.get_key(LLM_KV_ATTENTION_SCALE, hparams.f_attention_scale);
     if (ml.get_key(LLM_KV_ATTENTION_SLIDING_WINDOW, hparams.n_swa, false)) {
-        require(hparams.n_swa > 0, "the sliding window must be positive");
-        require(gguf_get_arr_n(file, find_key(file, "attention.sliding_window_pattern", GGUF_TYPE_ARRAY)) ==
-                    hparams.n_layer(),
-                "the sliding window pattern must have one entry a layer");
+        fv_require(hparams.n_swa > 0, "the sliding window must be positive");
+        fv_require(gguf_get_arr_n(file, find_key(file, "attention.sliding_window_pattern", GGUF_TYPE_ARRAY)) ==
+                       hparams.n_layer(),
+                   "the sliding window pattern must have one entry a layer");
         hparams.swa_type = LLAMA_SWA_TYPE_STANDARD;
         load_swa_pattern(ml, 1);
         ml.get_key(LLM_KV_ROPE_FREQ_BASE_SWA, hparams.rope_freq_base_train_swa);
@@ -136,13 +130,13 @@ void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
     check_body(hparams);
 
     code_bits = gguf_get_val_u32(file, find_key(file, "code_bits", GGUF_TYPE_UINT32));
-    require(code_bits > 0 && code_bits % 8 == 0 && code_bits <= GGML_FV_MAX_CODE_BITS,
-            format("code bits must be a multiple of 8 up to %d, not %u", GGML_FV_MAX_CODE_BITS, code_bits));
+    fv_require(code_bits > 0 && code_bits % 8 == 0 && code_bits <= GGML_FV_MAX_CODE_BITS,
+               format("code bits must be a multiple of 8 up to %d, not %u", GGML_FV_MAX_CODE_BITS, code_bits));
     prior_step   = finite_value(file, "prior_step");
     prior_offset = finite_value(file, "prior_offset");
 
     const std::string arm = gguf_get_val_str(file, find_key(file, "arm", GGUF_TYPE_STRING));
-    require(arm == "B" || arm == "C", "the arm must be B or C, not " + arm);
+    fv_require(arm == "B" || arm == "C", "the arm must be B or C, not " + arm);
     if (arm == "C") {
         ternary_scales = read_ternary_scales(file, hparams.n_layer() * N_MATRICES);
     }
@@ -154,10 +148,10 @@ void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
     size_t     n_made = 0;
     const auto tensor = [&](const LLM_TN_IMPL & name, std::initializer_list<int64_t> shape, const types & allowed) {
         const ggml_tensor * stored = loader.get_tensor_meta(name.str().c_str());
-        require(stored, "tensor " + name.str() + " is missing");
-        require(std::count(allowed.begin(), allowed.end(), stored->type),
-                format("tensor %s has type %s, but arm %s needs one such as %s there", stored->name,
-                       ggml_type_name(stored->type), is_ternary() ? "C" : "B", ggml_type_name(allowed[0])));
+        fv_require(stored, "tensor " + name.str() + " is missing");
+        fv_require(std::count(allowed.begin(), allowed.end(), stored->type),
+                   format("tensor %s has type %s, but arm %s needs one such as %s there", stored->name,
+                          ggml_type_name(stored->type), is_ternary() ? "C" : "B", ggml_type_name(allowed[0])));
         ++n_made;
         return create_tensor(name, shape, 0);
     };
@@ -184,8 +178,8 @@ void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
     prior      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "prior"), {padded_vocab}, {GGML_TYPE_I16, GGML_TYPE_F32});
     input_map  = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "input_map"), {code_bits, width}, map_types);
     output_map = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "output_map"), {width, code_bits}, map_types);
-    require(prior->type == GGML_TYPE_I16 || (prior_step == 1 && prior_offset == 0),
-            "an f32 prior must have step 1 and offset 0");
+    fv_require(prior->type == GGML_TYPE_I16 || (prior_step == 1 && prior_offset == 0),
+               "an f32 prior must have step 1 and offset 0");
 
     output_norm = gain(LLM_TENSOR_OUTPUT_NORM, -1, width);
     for (int il = 0; il < int(hparams.n_layer()); ++il) {
@@ -208,6 +202,6 @@ void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
     }
 
     // The general loader would go on to accept `.scale` tensors, which this graph never applies.
-    require(n_made == loader.weights_map.size(),
-            format("the file has %zu tensors, but its shape calls for %zu", loader.weights_map.size(), n_made));
+    fv_require(n_made == loader.weights_map.size(),
+               format("the file has %zu tensors, but its shape calls for %zu", loader.weights_map.size(), n_made));
 }

@@ -5,3 +5,7 @@ target_compile_features(fv-probe PRIVATE cxx_std_17)
 find_package(Threads REQUIRED)
 add_executable(fv-kernel-bench kernel-bench.cpp)
 target_link_libraries(fv-kernel-bench PRIVATE fv-kernels Threads::Threads)
+
+add_executable(fv-sample sample.cpp)
+target_link_libraries(fv-sample PRIVATE llama)
+target_compile_features(fv-sample PRIVATE cxx_std_17)

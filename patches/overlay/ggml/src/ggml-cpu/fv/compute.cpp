@@ -4,6 +4,7 @@
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
 #include "op-attention.h"
+#include "op-index.h"
 #include "op-norm.h"
 #include "op-ternary.h"
 #include "op-vocabulary.h"
@@ -21,6 +22,8 @@ template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool
     case GGML_FV_ROTATE_STORE: return use(rotate_store_op(node, memory));
     case GGML_FV_ATTEND: return use(attend_op(node, memory));
     case GGML_FV_LOGITS: return use(logits_op(node, memory));
+    case GGML_FV_INDEXED_HEAD: return use(indexed_head_op(node, memory));
+    case GGML_FV_HEAD_ROWS: return use(head_rows_op(node, memory));
     }
 }
 

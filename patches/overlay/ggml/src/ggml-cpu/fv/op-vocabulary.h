@@ -3,8 +3,6 @@
 
 #include "op.h"
 
-#include <numeric>
-
 namespace fv {
 
 struct expand_codes_op : op {
@@ -31,20 +29,9 @@ struct map_op : op {
         const int          n_rows = int(matrix->ne[1]), length = int(matrix->ne[0]);
         threads.share(ceil_div(n_rows, TASK_ROWS), [&](int task) {
             const int first = task * TASK_ROWS;
-            int32_t   index[TASK_ROWS];
-            std::iota(index, index + TASK_ROWS, first);
-            const fv_half_rows rows = {row<uint16_t>(matrix), size_t(length), index,
-                                       std::min(TASK_ROWS, n_rows - first), length};
-            for (int t = 0; t < n_tokens; t += FV_QUERIES) {
-                const int count = std::min(FV_QUERIES, n_tokens - t);
-                float     products[TASK_ROWS][FV_QUERIES];
-                kernels.half_dot(&rows, row(x, t), float_stride(x), count, products[0]);
-                for (int q = 0; q < count; ++q) {
-                    for (int r = 0; r < rows.count; ++r) {
-                        row(out, t + q)[first + r] = products[r][q];
-                    }
-                }
-            }
+            multiply_halves<TASK_ROWS>(kernels, row<uint16_t>(matrix), length, first,
+                                       std::min(TASK_ROWS, n_rows - first), row(x), float_stride(x), n_tokens, row(out),
+                                       float_stride(out));
         });
     }
 };

@@ -5,6 +5,8 @@
 #include "ggml-fv.h"
 #include "team.h"
 
+#include <numeric>
+
 static_assert(GGML_FV_STRIP_ROWS == FV_STRIP_ROWS && GGML_FV_GROUP_TOKENS == FV_GROUP_TOKENS &&
               GGML_FV_HALF_MULTIPLE == FV_HALF_MULTIPLE && GGML_FV_MAX_CODE_BITS == FV_MAX_CODE_BITS);
 
@@ -16,6 +18,25 @@ template <class T = float> T * row(const ggml_tensor * tensor, int64_t index = 0
 
 inline size_t float_stride(const ggml_tensor * tensor) {
     return tensor->nb[1] / sizeof(float);
+}
+
+// Rows [first, first + n_rows) of matrix . x, for `count` inputs.
+template <int MOST_ROWS>
+void multiply_halves(const fv_kernels & kernels, const uint16_t * matrix, int length, int first, int n_rows,
+                     const float * x, size_t x_stride, int count, float * y, size_t y_stride) {
+    int32_t index[MOST_ROWS];
+    std::iota(index, index + MOST_ROWS, first);
+    const fv_half_rows rows = {matrix, size_t(length), index, n_rows, length};
+    for (int t = 0; t < count; t += FV_QUERIES) {
+        const int n_queries = std::min(FV_QUERIES, count - t);
+        float     products[MOST_ROWS][FV_QUERIES];
+        kernels.half_dot(&rows, x + t * x_stride, x_stride, n_queries, products[0]);
+        for (int q = 0; q < n_queries; ++q) {
+            for (int r = 0; r < n_rows; ++r) {
+                y[(t + q) * y_stride + first + r] = products[r][q];
+            }
+        }
+    }
 }
 
 struct op {

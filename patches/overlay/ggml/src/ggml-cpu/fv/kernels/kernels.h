@@ -44,6 +44,16 @@ struct alignas(FV_LINE) fv_code_query {
     float   offset;
 };
 
+// What a code index adds to the codes' products, for some tokens.
+struct fv_estimate_terms {
+    const float *    prior;
+    const uint16_t * scale;
+    const uint16_t * spread;
+    float            offset;
+    float            lift;
+    float            reach;
+};
+
 // Rows `index[0..count)` of a half-precision matrix, of which `length` values are read.
 struct fv_half_rows {
     const uint16_t * base;
@@ -92,6 +102,11 @@ struct fv_kernels {
     // Whole groups of logits. `prior` may be null.
     void (*code_logits)(const uint8_t * groups, int n_groups, int code_bytes, const fv_code_query * query,
                         const int16_t * prior, float prior_step, float * logits);
+    // For whole groups, with estimate = value * scale + prior + offset:
+    // value = estimate + lift * spread, and key = estimate + reach * spread.
+    void (*index_estimates)(const fv_estimate_terms * terms, int n, float * values, float * keys);
+    // Lists, in any order, those of `n` tokens from `first` whose keys lie in [low, high). Returns how many.
+    int (*index_select)(const float * keys, int first, int n, float low, float high, int32_t * tokens);
 
     // Scores and weights are laid out [row][FV_QUERIES].
     void (*half_dot)(const fv_half_rows * rows, const float * queries, size_t query_stride, int n_queries,

@@ -156,6 +156,24 @@ void code_logits(const uint8_t * groups, int n_groups, int code_bytes, const fv_
     }
 }
 
+void index_estimates(const fv_estimate_terms * terms, int n, float * values, float * keys) {
+    for (int i = 0; i < n; ++i) {
+        const float estimate = values[i] * float_of(terms->scale[i]) + terms->prior[i] + terms->offset;
+        values[i]            = estimate + terms->lift * float_of(terms->spread[i]);
+        keys[i]              = estimate + terms->reach * float_of(terms->spread[i]);
+    }
+}
+
+int index_select(const float * keys, int first, int n, float low, float high, int32_t * tokens) {
+    int count = 0;
+    for (int token = first; token < first + n; ++token) {
+        if (keys[token] >= low && keys[token] < high) {
+            tokens[count++] = token;
+        }
+    }
+    return count;
+}
+
 void half_dot(const fv_half_rows * rows, const float * queries, size_t query_stride, int n_queries, float * scores) {
     for (int r = 0; r < rows->count; ++r, scores += FV_QUERIES) {
         const uint16_t * row = rows->base + rows->index[r] * rows->stride;

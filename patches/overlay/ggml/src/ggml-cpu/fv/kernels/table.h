@@ -15,6 +15,8 @@ constexpr fv_kernels kernel_table(const char * name, const fv_lookup * by_lookup
             {ternary_unpack<FV_2BIT>, ternary_unpack<FV_1P6BIT>},
             digit_matmul,
             code_logits,
+            index_estimates,
+            index_select,
             half_dot,
             softmax,
             half_mix,

@@ -5,6 +5,7 @@
 #include "vector-rows.h"
 #include "vector-attention.h"
 #include "vector-codes.h"
+#include "vector-index.h"
 #include "vector-ternary.h"
 #include "table.h"
 // clang-format on

@@ -1,0 +1,141 @@
+"""The code index's file, and what ties it to one model. docs/format.md specifies both."""
+
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGUFWriter
+from xxhash import xxh3_64
+
+from ..errors import FrozenVocabError
+from . import codes
+from .gguf_file import GgufFile
+from .shards import open_shards
+from .types import ALIGNMENT, Array, FrozenType, round_up
+
+ARCHITECTURE = "fv-index"
+VERSION = 1
+SUFFIX = ".index"
+
+_TENSORS = ("codes", "prior", "scale", "spread", "map", "mean_state", "mean_row", "constants")
+_MAP_MULTIPLE = 16
+_HALF_PEAK = 1024.0  # leaves 16-bit floats their whole precision over seven powers of ten
+_PIECES, _PIECE_BYTES = 16, 1024
+_READ_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A token's product is about prior + mean_row . x + scale * (signs . map @ x), with x = state - mean_state."""
+
+    packed_codes: Array
+    prior: Array
+    scale: Array
+    spread: Array  # the standard deviation of that estimate's error
+    map: Array
+    mean_state: Array
+    mean_row: Array
+
+
+@dataclass(frozen=True)
+class IndexInfo:
+    path: str
+    size: int  # in bytes
+    format_version: int | None
+    code_bits: int | None
+    fits: bool
+    problem: str | None  # why it does not
+
+
+def beside(model: Path) -> Path:
+    return model.with_name(model.name + SUFFIX)
+
+
+def find(model: Path) -> Path | None:
+    """The index that the runtime would try."""
+    if named := os.environ.get("FV_INDEX"):
+        return None if named == "off" else Path(named)
+    return next((path for path in (beside(model), beside(model.resolve())) if path.exists()), None)
+
+
+def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
+    digest = xxh3_64()
+    homes = {name: shard for shard in shards for name in shard.tensors}
+    for name, shard in sorted(homes.items()):
+        size = shard.tensors[name].size
+        digest.update(name.encode() + struct.pack("<QQ", shard.tensors[name].type, size))
+        if name == head:
+            pieces = [(start, min(_READ_BYTES, size - start)) for start in range(0, size, _READ_BYTES)]
+        else:
+            length = min(size, _PIECE_BYTES)
+            pieces = [((size - length) * piece // (_PIECES - 1), length) for piece in range(_PIECES)]
+        for start, length in pieces:
+            digest.update(shard.data(name, start, length).data)
+    return digest.intdigest()
+
+
+def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None:
+    tokens, (bits, width) = round_up(len(tables.prior), codes.GROUP_TOKENS), tables.map.shape
+    map_unit, scale_unit = (float(np.abs(values).max()) / _HALF_PEAK or 1.0 for values in (tables.map, tables.scale))
+
+    def padded(values: Array, dtype: str) -> Array:
+        return np.pad(values, (0, tokens - len(values))).astype(dtype)
+
+    arrays = {
+        "codes": codes.interleave(tables.packed_codes).view(np.int8),
+        "prior": padded(tables.prior, "<f4"),
+        "scale": padded(tables.scale / scale_unit, "<f2"),
+        "spread": padded(tables.spread.clip(max=np.finfo(np.float16).max), "<f2"),
+        "map": np.pad(tables.map / map_unit, ((0, 0), (0, -width % _MAP_MULTIPLE))).astype("<f2"),
+        "mean_state": tables.mean_state.astype("<f4"),
+        "mean_row": tables.mean_row.astype("<f4"),
+        "constants": np.array([map_unit * scale_unit * bits**0.5, np.median(tables.spread)], "<f4"),
+    }
+    writer = GGUFWriter(path, ARCHITECTURE)
+    writer.add_custom_alignment(ALIGNMENT)
+    writer.add_uint32(f"{ARCHITECTURE}.format_version", VERSION)
+    writer.add_uint32(f"{ARCHITECTURE}.code_bits", bits)
+    writer.add_string(f"{ARCHITECTURE}.head", head)
+    writer.add_uint64(f"{ARCHITECTURE}.model_fingerprint", model_fingerprint)
+    writer.add_uint64(f"{ARCHITECTURE}.checksum", _checksum([arrays[name] for name in _TENSORS]))
+    writer.add_tensor("codes", arrays.pop("codes"), (tokens, bits), FrozenType.FV_CODE)  # type: ignore[arg-type]
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def describe(path: Path, model: GgufFile | None) -> IndexInfo:
+    """Judges an index as the runtime does."""
+    version = bits = None
+    try:
+        file = GgufFile(path)
+        if file.architecture != ARCHITECTURE:
+            raise FrozenVocabError("it is not a code index")
+        if (version := file.value("format_version")) != VERSION:
+            raise FrozenVocabError(f"it has format version {version}, and this release reads {VERSION}")
+        bits = file.value("code_bits")
+        if file.tensors.keys() != set(_TENSORS) or file.value("checksum") != _checksum(list(map(file.data, _TENSORS))):
+            raise FrozenVocabError("it is damaged")
+        if model is None:
+            raise FrozenVocabError("its model is not beside it")
+        if file.value("model_fingerprint") != fingerprint(open_shards(model), file.value("head")):
+            raise FrozenVocabError("it was made for other weights")
+        problem = None
+    except FrozenVocabError as error:
+        problem = str(error)
+    return IndexInfo(str(path), path.stat().st_size if path.is_file() else 0, version, bits, problem is None, problem)
+
+
+def _checksum(arrays: Sequence[Array]) -> int:
+    digest = xxh3_64()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.intdigest()

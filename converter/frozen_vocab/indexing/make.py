@@ -1,0 +1,120 @@
+"""Makes a model's code index and measures it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..checkpoint.limits import MAX_VOCABULARY, check_limit
+from ..checkpoint.location import locate
+from ..errors import FrozenVocabError, listed
+from ..files import check_output, is_gguf, replacing
+from ..formats import index_file
+from ..formats.gguf_file import GgufFile
+from ..formats.shards import open_shards, shard_names
+from ..llama.build import Build
+from ..llama.machine import default_threads
+from ..llama.sample import Sampler
+from ..progress import progress
+from .fit import fit
+from .head import Head
+
+MAX_WIDTH = 8192  # the fit holds several matrices of this size squared
+
+_STATES = 2048
+_CHECKED_POSITIONS = 384
+_TOO_SMALL = "quicker to read whole"  # the runtime's words
+_LITTLE_GAIN = 1.1
+_LEAST_AGREEMENT, _MOST_KL = 0.99, 0.02
+
+
+@dataclass(frozen=True)
+class IndexReport:
+    model: str
+    path: str
+    size: int  # in bytes
+    positions: int
+    same_top_token: float  # a share of those positions
+    mean_kl: float  # in nats, from the plain head
+    gain: float  # decoding speed, as a ratio to the plain head's
+    warnings: tuple[str, ...]
+
+
+def index(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    threads: int | None = None,
+    force: bool = False,
+) -> IndexReport:
+    """Writes a GGUF's code index, by default beside it, and measures it. The arguments are `fv index`'s."""
+    if threads is not None and threads < 1:
+        raise FrozenVocabError(f"threads must be at least 1, not {threads}.")
+    shards = open_shards(GgufFile(_fetch(model)))
+    _check_model(shards[0])
+    source, threads = shards[0].path, threads or default_threads()
+    path = index_file.beside(source) if output is None else Path(output)
+    check_output(path, force or output is None or _is_index(path), [shard.path for shard in shards])
+
+    with replacing(path) as temporary:
+        tools = Build().ensure()
+        sampler = Sampler(source, tools, threads)
+        with progress(None, "Sampling", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+
+            def advance(share: float) -> None:
+                bar.update(min(share, bar.total - bar.n))
+
+            name, states = sampler.states(_STATES, lambda share: advance(60 * share))
+            bar.set_description("Fitting")
+            head = Head(next(shard for shard in shards if name in shard.tensors), name, tools)
+            tables = fit(head, states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
+            if not (np.isfinite(tables.prior).all() and np.isfinite(tables.scale).all()):
+                raise FrozenVocabError(f"{source}: {name} holds values that are not finite.")
+            index_file.write(temporary, tables, name, index_file.fingerprint(shards, name))
+            bar.set_description("Checking")
+            figures, errors = sampler.check(temporary, _CHECKED_POSITIONS, lambda share: advance(24 * share))
+            advance(100)
+        # The runtime gives a reason whenever it does not use an index.
+        reason = next((line for line in errors.splitlines() if line.startswith("code index:")), None)
+        if reason and _TOO_SMALL not in reason:
+            raise FrozenVocabError(f"{source} cannot use an index. The runtime says: {reason}")
+
+    same, kl, gain = figures["same_top_token"], figures["mean_kl"], 1.0 if reason else figures["gain"]
+    warnings = []
+    if reason:
+        warnings.append("This model gains nothing: its output matrix is so small that the runtime ignores the index.")
+    elif gain < _LITTLE_GAIN:
+        warnings.append("This model gains little: most of its time goes to its layers, which an index leaves alone.")
+    if same < _LEAST_AGREEMENT or kl > _MOST_KL:
+        warnings.append("The index changes this model's answers more than it should. Delete it to keep them exact.")
+    return IndexReport(str(source), str(path), path.stat().st_size, figures["positions"], same, kl, gain, (*warnings,))
+
+
+def _fetch(model: str | os.PathLike[str]) -> Path:
+    location = locate(model)
+    if not location.is_file():
+        models = sorted({shard_names(name)[0] for name in location.file_names() if name.endswith(".gguf")})
+        if len(models) != 1:
+            found = (
+                f"several: {listed(models)}. Name one" if models else "none. Checkpoints go through fv-convert first"
+            )
+            raise FrozenVocabError(f"An index is made for one GGUF file, and {location} holds {found}.")
+        location = location / models[0]
+    for name in shard_names(location.name):
+        if (location.parent / name).is_file():
+            (location.parent / name).fetch()
+    return location.fetch()
+
+
+def _check_model(file: GgufFile) -> None:
+    if file.architecture == index_file.ARCHITECTURE:
+        raise FrozenVocabError(f"{file.path} is an index. Name its model.")
+    if file.is_frozen:
+        raise FrozenVocabError(f"{file.path} is arm {file.arm}: its head is made of codes already, and needs no index.")
+    check_limit(file.path, "the width", file.value("embedding_length"), MAX_WIDTH)
+    check_limit(file.path, "the vocabulary", file.vocabulary_size, MAX_VOCABULARY)
+
+
+def _is_index(path: Path) -> bool:
+    return is_gguf(path) and index_file.describe(path, None).format_version is not None

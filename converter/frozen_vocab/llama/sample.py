@@ -1,0 +1,61 @@
+"""Has a model write its own text, through fv-sample."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..formats.types import Array
+from .tools import Command, failure
+
+
+@dataclass(frozen=True)
+class Sampler:
+    model: Path
+    tools: Path
+    threads: int
+
+    def states(self, count: int, advance: Callable[[float], object]) -> tuple[str, Array]:
+        """The head's name, and the values of at least `count` vectors that it multiplied."""
+        with tempfile.TemporaryDirectory() as folder:
+            head, _ = self._run("states", "off", count, advance, Path(folder) / "states")
+            return head, np.fromfile(Path(folder) / "states", np.float32)
+
+    def check(self, index: Path, count: int, advance: Callable[[float], object]) -> tuple[dict[str, Any], str]:
+        """Figures from other text than the states', and the errors that the runtime logged."""
+        figures, errors = self._run("check", str(index.absolute()), count, advance)
+        return json.loads(figures), errors
+
+    def _run(
+        self, task: str, index: str, count: int, advance: Callable[[float], object], *more: Path
+    ) -> tuple[str, str]:
+        command: Command = [self.tools / "fv-sample", task, self.model, self.threads, count, *more]
+        with (
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
+            subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                encoding="utf-8",
+                env=os.environ | {"FV_INDEX": index},
+            ) as process,
+        ):
+            line = ""
+            try:
+                for line in process.stdout or ():
+                    if line.startswith("done "):
+                        advance(int(line.split()[1]) / count)
+                status = process.wait()
+            finally:
+                process.kill()
+            errors.seek(0)
+            if status:
+                raise failure("llama.cpp", errors.read() or f"exit status {status}")
+            return line.strip(), errors.read()

@@ -1,0 +1,69 @@
+// What the code index's two operations work on. A node's `job` points to one of these, in ordinary memory, so no
+// other backend ever sees the index. The head is the model's own output matrix, and a state is what it multiplies.
+#pragma once
+
+#include "ggml.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+// docs/format.md defines the arrays. Those over tokens are padded to whole groups, and the map's rows to 16 values.
+struct ggml_fv_index {
+    int n_vocab;
+    int width;
+    int bits;
+
+    const uint8_t *  codes;
+    const float *    prior;
+    const uint16_t * scale;
+    const uint16_t * spread;
+    const uint16_t * map;
+    const float *    mean_state;
+    const float *    mean_row;
+    float            query_scale;
+    float            typical_spread;
+
+    ggml_type       head_type;
+    const uint8_t * head; // row by row, as in the file
+
+    // So many of the best-ranked rows are always computed, however sure the model is.
+    int fewest_rows() const { return std::clamp(n_vocab / 16, 512, 4096); }
+};
+
+// How a graph turns the head's products into logits: it adds a bias, then applies increasing functions.
+struct ggml_fv_finish {
+    struct step {
+        enum { AFFINE, TANH, SIGMOID } kind;
+        float slope;
+        float shift;
+    };
+
+    const float *     bias = nullptr;
+    std::vector<step> steps;
+
+    float after_bias(float value) const {
+        for (const step & each : steps) {
+            value = each.kind == step::AFFINE ? value * each.slope + each.shift
+                    : each.kind == step::TANH ? std::tanh(value)
+                                              : 1 / (1 + std::exp(-value));
+        }
+        return value;
+    }
+
+    float logit(float product, int token) const { return after_bias(bias ? product + bias[token] : product); }
+};
+
+// What is kept beside a row of logits, so that its estimates can be replaced later.
+struct ggml_fv_index_row {
+    bool               has_estimates = false;
+    std::vector<float> state;
+    int                leader  = 0;
+    float              trusted = 0; // a logit that no estimated token can plausibly reach
+};
+
+struct ggml_fv_index_job {
+    const ggml_fv_index * index = nullptr;
+    ggml_fv_finish        finish;
+    ggml_fv_index_row *   rows = nullptr; // one for each state
+};

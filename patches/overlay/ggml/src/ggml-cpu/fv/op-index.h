@@ -1,0 +1,266 @@
+// An ordinary model's head through its code index: estimate every product, then compute those that can matter.
+// A token's key is its estimate plus a generous allowance for error, and tokens are computed in order of key.
+#pragma once
+
+#include "ggml-cpu.h"
+#include "ggml-fv-index.h"
+#include "op.h"
+
+#include <functional>
+#include <numeric>
+
+namespace fv {
+
+inline const ggml_fv_index_job & job_of(const ggml_tensor * node) {
+    return *static_cast<const ggml_fv_index_job *>(ggml_fv_get_params(node).job);
+}
+
+// Chosen rows of the head, by the arithmetic of ggml's own product.
+class head_rows {
+  public:
+    head_rows(const ggml_fv_index & index, int n_states, scratch & memory)
+        : head(index.head), width(index.width), row_bytes(ggml_row_size(index.head_type, width)),
+          traits(ggml_get_type_traits_cpu(index.head_type)),
+          state_bytes(GGML_PAD(ggml_row_size(traits->vec_dot_type, width), FV_LINE)),
+          states(memory.own<uint8_t>(n_states * state_bytes)) {}
+
+    void set_state(int which, const float * state) const {
+        ggml_get_type_traits_cpu(traits->vec_dot_type)->from_float(state, states + which * state_bytes, width);
+    }
+
+    // The rows are scattered, so each would otherwise wait for a page walk and then for memory.
+    void multiply(int which, const int32_t * tokens, int count, float * products) const {
+        for (int i = -ROWS_AHEAD; i < count; ++i) {
+            if (i + ROWS_AHEAD < count) {
+                prefetch_bytes(head + tokens[i + ROWS_AHEAD] * row_bytes, row_bytes);
+            }
+            if (i >= 0) {
+                traits->vec_dot(width, products + i, 0, head + tokens[i] * row_bytes, 0, states + which * state_bytes,
+                                0, 1);
+            }
+        }
+    }
+
+  private:
+    static constexpr int ROWS_AHEAD = 3;
+
+    const uint8_t *              head;
+    const int                    width;
+    const size_t                 row_bytes;
+    const ggml_type_traits_cpu * traits;
+    const size_t                 state_bytes;
+    uint8_t *                    states;
+};
+
+struct head_rows_op : op {
+    static constexpr int TASK_ROWS = 256;
+
+    const head_rows head;
+
+    head_rows_op(const ggml_tensor * node, scratch & memory) : op(node), head(*job_of(node).index, 1, memory) {}
+
+    void run(team & threads, const fv_kernels &) const {
+        const int count = int(out->ne[0]);
+        head.set_state(0, row(out->src[0]));
+        threads.share(ceil_div(count, TASK_ROWS), [&](int task) {
+            const int first = task * TASK_ROWS;
+            head.multiply(0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first), row(out) + first);
+        });
+    }
+};
+
+// The result does not depend on the number of threads, or on the other states of the batch.
+class indexed_head_op : op {
+  public:
+    indexed_head_op(const ggml_tensor * node, scratch & memory)
+        : op(node), job(job_of(node)), index(*job.index), head(index, n_tokens, memory),
+          padded_width(GGML_PAD(index.width, FV_HALF_MULTIPLE)), padded_vocab(GGML_PAD(index.n_vocab, FV_GROUP_TOKENS)),
+          n_samples(padded_vocab / SAMPLE_EVERY), n_parts(ceil_div(padded_vocab, PART_TOKENS)),
+          centred(memory.own<float>(size_t(n_tokens) * padded_width)), queries(memory.own<fv_code_query>(n_tokens)),
+          ordered(memory.own<float>(n_samples)), bars(memory.own<bar>(n_tokens)),
+          mapped(memory.shared<float>(size_t(n_tokens) * index.bits)),
+          keys(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
+          samples(memory.shared<float>(size_t(n_tokens) * n_samples)),
+          leads(memory.shared<lead>(size_t(n_tokens) * n_parts * 2)) {}
+
+    void run(team & threads, const fv_kernels & kernels) const {
+        map_states(threads, kernels);
+        threads.barrier();
+        estimate(threads, kernels);
+        threads.barrier();
+        // The first round shows how large a logit has to be to matter, and the second takes all that might be.
+        for (int t = 0; t < n_tokens; ++t) {
+            bars[t] = first_bar(t);
+        }
+        compute_between_bars(threads, kernels, 0);
+        threads.barrier();
+        for (int t = 0; t < n_tokens; ++t) {
+            bars[t] = second_bar(t, bars[t]);
+        }
+        compute_between_bars(threads, kernels, 1);
+        threads.barrier();
+        for (int t = threads.thread; t < n_tokens; t += threads.size) {
+            record(t);
+        }
+    }
+
+  private:
+    // In spreads, the standard deviations of the estimates' errors. Real errors have heavy tails.
+    static constexpr float REACH = 3.0f; // from an estimate to its key
+    static constexpr float LIFT  = 0.4f; // added to an estimate that stays, which gives the tail its true mass
+    static constexpr float DOUBT = 1.5f; // from the last key computed to the logit that is trusted
+
+    static constexpr float LEAST_PROBABILITY = 1e-5f; // that a token's key must stand for
+    static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
+
+    static constexpr int MAP_ROWS     = 32;
+    static constexpr int TILE_TOKENS  = 256; // their codes stay in the first-level cache for a whole batch
+    static constexpr int PART_TOKENS  = 4096;
+    static constexpr int SAMPLE_EVERY = 16; // a sample of the keys places a bar well enough
+
+    struct bar {
+        float low, high; // keys in [low, high) are computed
+        float lowest;
+    };
+
+    // The best of some exact logits, and the sum of exp(logit - best).
+    struct lead {
+        float logit = -INFINITY;
+        int   token = 0;
+        float mass  = 0;
+
+        void add(const lead & other) {
+            if (other.logit > logit) {
+                *this = {other.logit, other.token, other.mass + mass * std::exp(logit - other.logit)};
+            } else if (other.logit > -INFINITY) {
+                mass += other.mass * std::exp(other.logit - logit);
+            }
+        }
+    };
+
+    const ggml_fv_index_job & job;
+    const ggml_fv_index &     index;
+    const head_rows           head;
+    const int                 padded_width, padded_vocab, n_samples, n_parts;
+
+    float *         centred;
+    fv_code_query * queries;
+    float *         ordered;
+    bar *           bars;
+    float *         mapped;
+    float *         keys;
+    float *         samples;
+    lead *          leads; // [state][round][part]
+
+    const float * state(int t) const { return row(out->src[1], t); }
+
+    void map_states(team & threads, const fv_kernels & kernels) const {
+        for (int t = 0; t < n_tokens; ++t) {
+            float * end = std::transform(state(t), state(t) + index.width, index.mean_state, centred + t * padded_width,
+                                         std::minus<float>());
+            std::fill_n(end, padded_width - index.width, 0.0f);
+            head.set_state(t, state(t));
+        }
+        threads.share(ceil_div(index.bits, MAP_ROWS), [&](int task) {
+            const int first = task * MAP_ROWS;
+            multiply_halves<MAP_ROWS>(kernels, index.map, padded_width, first, std::min(MAP_ROWS, index.bits - first),
+                                      centred, padded_width, n_tokens, mapped, index.bits);
+        });
+    }
+
+    void estimate(team & threads, const fv_kernels & kernels) const {
+        float offsets[GGML_FV_MAX_INDEXED_ROWS];
+        for (int t = 0; t < n_tokens; ++t) {
+            fv_prepare_code_query(mapped + t * index.bits, index.bits, 0, queries + t);
+            queries[t].step *= index.query_scale;
+            offsets[t] =
+                std::inner_product(index.mean_row, index.mean_row + index.width, centred + t * padded_width, 0.f);
+        }
+        threads.share(ceil_div(padded_vocab, TILE_TOKENS), [&](int tile) {
+            for (int t = 0; t < n_tokens; ++t) {
+                estimate_tile(kernels, t, tile * TILE_TOKENS, offsets[t]);
+            }
+        });
+    }
+
+    void estimate_tile(const fv_kernels & kernels, int t, int first, float offset) const {
+        const int count = std::min(TILE_TOKENS, padded_vocab - first), real = std::min(count, index.n_vocab - first);
+        float *   tile_keys = keys + size_t(t) * padded_vocab + first;
+
+        alignas(FV_LINE) float values[TILE_TOKENS];
+        kernels.code_logits(index.codes + size_t(first) * (index.bits / 8), count / FV_GROUP_TOKENS, index.bits / 8,
+                            queries + t, nullptr, 0, values);
+        const fv_estimate_terms terms = {
+            index.prior + first, index.scale + first, index.spread + first, offset, LIFT, REACH};
+        kernels.index_estimates(&terms, count, values, tile_keys);
+        std::copy_n(values, real, row(out, t) + first);
+
+        if (const float * bias = job.finish.bias) {
+            std::transform(tile_keys, tile_keys + real, bias + first, tile_keys, std::plus<float>());
+        }
+        std::fill(tile_keys + real, tile_keys + count, NAN); // which lies between no two bars
+        for (int at = 0; at < count; at += SAMPLE_EVERY) {
+            const int   sample = (first + at) / SAMPLE_EVERY;
+            const float key    = tile_keys[at + (uint32_t(sample) * 0x9e3779b9u >> 16) % SAMPLE_EVERY];
+
+            samples[size_t(t) * n_samples + sample] = std::isnan(key) ? -INFINITY : key;
+        }
+    }
+
+    bar first_bar(int t) const {
+        const int fewest = std::min(index.fewest_rows() / SAMPLE_EVERY, n_samples - 1);
+        const int most   = std::max(n_samples / MOST_ROWS_DIVISOR, fewest);
+        std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
+        std::nth_element(ordered, ordered + most, ordered + n_samples, std::greater<float>());
+        std::nth_element(ordered, ordered + fewest, ordered + most, std::greater<float>());
+        return {ordered[fewest], INFINITY, ordered[most]};
+    }
+
+    bar second_bar(int t, const bar & first) const {
+        const lead  best   = lead_of(t, 1);
+        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
+        float       low = first.lowest, high = first.low;
+        for (int halving = 0; halving < 16; ++halving) {
+            const float middle                                    = (low + high) / 2;
+            (job.finish.after_bias(middle) < wanted ? low : high) = middle;
+        }
+        return {high, first.low, first.lowest};
+    }
+
+    void compute_between_bars(team & threads, const fv_kernels & kernels, int round) const {
+        threads.share(n_parts, [&](int task) {
+            // Common tokens have low ids, so each thread's stretch takes parts from both ends.
+            const int part = task % 2 ? n_parts - 1 - task / 2 : task / 2, first = part * PART_TOKENS;
+            for (int t = 0; t < n_tokens; ++t) {
+                int32_t   tokens[PART_TOKENS];
+                float     products[PART_TOKENS];
+                const int length = bars[t].low < bars[t].high ? std::min(PART_TOKENS, padded_vocab - first) : 0;
+                const int count  = kernels.index_select(keys + size_t(t) * padded_vocab, first, length, bars[t].low,
+                                                        bars[t].high, tokens);
+                head.multiply(t, tokens, count, products);
+                lead best;
+                for (int i = 0; i < count; ++i) {
+                    row(out, t)[tokens[i]] = products[i];
+                    best.add({job.finish.logit(products[i], tokens[i]), tokens[i], 1});
+                }
+                leads[(t * 2 + round) * n_parts + part] = best;
+            }
+        });
+    }
+
+    lead lead_of(int t, int rounds) const {
+        lead best;
+        std::for_each_n(leads + t * 2 * n_parts, rounds * n_parts, [&](const lead & part) { best.add(part); });
+        return best;
+    }
+
+    void record(int t) const {
+        ggml_fv_index_row & kept = job.rows[t];
+        kept.has_estimates       = true;
+        kept.leader              = lead_of(t, 2).token;
+        kept.trusted             = job.finish.after_bias(bars[t].low + DOUBT * index.typical_spread);
+        kept.state.assign(state(t), state(t) + index.width);
+    }
+};
+
+} // namespace fv

@@ -1,0 +1,201 @@
+// Opens a code index, refusing any that is damaged or was made for other weights: the operations check nothing.
+#include "index-file.h"
+
+#include "ggml-fv.h"
+#include "llama-impl.h"
+#include "llama-model-loader.h"
+#include "llama-model.h"
+#include "require.h"
+
+#define XXH_INLINE_ALL
+#include "../vendor/hash/xxhash/xxhash.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+
+namespace {
+
+constexpr uint32_t INDEX_VERSION  = 1;
+constexpr size_t   SMALLEST_INDEX = 2048; // longer than any header, so that a cut file gets our message alone
+constexpr size_t   N_PIECES = 16, PIECE_BYTES = 1024;
+
+const std::string REMAKE = "; run `fv index` again";
+
+std::string path_of_index(const std::string & model_path) {
+    namespace fs = std::filesystem;
+    if (const char * named = std::getenv("FV_INDEX"); named && *named) {
+        return std::strcmp(named, "off") == 0 ? "" : named;
+    }
+    // Beside the name given, or else beside the file that it links to.
+    std::error_code error;
+    for (const fs::path & model : {fs::u8path(model_path), fs::canonical(fs::u8path(model_path), error)}) {
+        if (!model.empty() && fs::exists(fs::path(model) += ".index", error)) {
+            return model.u8string() + ".index";
+        }
+    }
+    return "";
+}
+
+class index_reader {
+  public:
+    std::unique_ptr<llama_mmap> mapping;
+
+    explicit index_reader(const std::string & path) {
+        std::error_code error;
+        fv_require(std::filesystem::is_regular_file(std::filesystem::u8path(path), error), "there is no such file");
+        llama_file file(path.c_str(), "rb");
+        fv_require(file.size() >= SMALLEST_INDEX, "it is cut short" + REMAKE);
+        mapping = std::make_unique<llama_mmap>(&file);
+        fv_require(std::memcmp(mapping->addr(), GGUF_MAGIC, 4) == 0, "it is not a code index");
+
+        ggml_context * described = nullptr;
+        header.reset(gguf_init_from_file(path.c_str(), {/*no_alloc =*/true, &described}));
+        tensors.reset(described);
+        fv_require(bool(header), "it is damaged, or from a later release" + REMAKE);
+        fv_require(gguf_find_key(header.get(), "fv-index.format_version") >= 0, "it is not a code index");
+        const uint32_t version = gguf_get_val_u32(header.get(), key("format_version", GGUF_TYPE_UINT32));
+        fv_require(
+            version == INDEX_VERSION,
+            format("it has format version %u, and this build reads %u; upgrade frozen-vocab or run `fv index` again",
+                   version, INDEX_VERSION));
+        fv_require(gguf_get_alignment(header.get()) % 64 == 0, "it is damaged" + REMAKE);
+        XXH3_64bits_reset(&checksum);
+    }
+
+    int64_t key(const std::string & name, gguf_type type) const {
+        const int64_t id = gguf_find_key(header.get(), ("fv-index." + name).c_str());
+        fv_require(id >= 0 && gguf_get_kv_type(header.get(), id) == type, "its key " + name + " is damaged" + REMAKE);
+        return id;
+    }
+
+    std::string text(const char * name) const { return gguf_get_val_str(header.get(), key(name, GGUF_TYPE_STRING)); }
+    uint32_t    count(const char * name) const { return gguf_get_val_u32(header.get(), key(name, GGUF_TYPE_UINT32)); }
+    uint64_t    hash(const char * name) const { return gguf_get_val_u64(header.get(), key(name, GGUF_TYPE_UINT64)); }
+
+    // Tensors must be asked for in the order of the file's checksum.
+    template <class T> const T * tensor(const char * name, ggml_type type, int64_t length, int64_t rows = 1) {
+        const ggml_tensor * found = ggml_get_tensor(tensors.get(), name);
+        fv_require(found && found->type == type && found->ne[0] == length && ggml_nrows(found) == rows,
+                   format("its tensor %s does not fit", name) + REMAKE);
+        const size_t offset = gguf_get_data_offset(header.get()) +
+                              gguf_get_tensor_offset(header.get(), gguf_find_tensor(header.get(), name));
+        fv_require(offset <= mapping->size() && ggml_nbytes(found) <= mapping->size() - offset,
+                   "it is cut short" + REMAKE);
+        const char * data = static_cast<const char *>(mapping->addr()) + offset;
+        XXH3_64bits_update(&checksum, data, ggml_nbytes(found));
+        return reinterpret_cast<const T *>(data);
+    }
+
+    bool is_intact() const { return XXH3_64bits_digest(&checksum) == hash("checksum"); }
+
+  private:
+    gguf_context_ptr header;
+    ggml_context_ptr tensors;
+    XXH3_state_t     checksum;
+};
+
+// The codes depend on every byte of the head. The rest only shaped the states, and training changes all of it.
+uint64_t fingerprint(llama_model_loader & loader, const fv_index & index) {
+    XXH3_state_t hash;
+    XXH3_64bits_reset(&hash);
+    for (const auto & [name, weight] : std::map(loader.weights_map.begin(), loader.weights_map.end())) {
+        const uint64_t size = ggml_nbytes(weight.tensor), facts[2] = {uint64_t(weight.tensor->type), size};
+        XXH3_64bits_update(&hash, name.data(), name.size());
+        XXH3_64bits_update(&hash, facts, sizeof facts);
+        if (name == index.head_name) {
+            XXH3_64bits_update(&hash, index.tables.head, size);
+            continue;
+        }
+        const size_t length = std::min<uint64_t>(size, PIECE_BYTES);
+        for (size_t piece = 0; piece < N_PIECES; ++piece) {
+            char bytes[PIECE_BYTES];
+            loader.files.at(weight.idx)->seek(weight.offs + (size - length) * piece / (N_PIECES - 1), SEEK_SET);
+            loader.files.at(weight.idx)->read_raw(bytes, length);
+            XXH3_64bits_update(&hash, bytes, length);
+        }
+    }
+    return XXH3_64bits_digest(&hash);
+}
+
+bool is_on_cpu(const ggml_tensor * tensor) {
+    ggml_backend_dev_t device = ggml_backend_buft_get_device(ggml_backend_buffer_get_type(tensor->buffer));
+    return ggml_backend_buffer_is_host(tensor->buffer) || !device ||
+           ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU;
+}
+
+// A repacked head interleaves its rows. A tied embedding holds them plainly; failing that, the file does.
+void find_head(const llama_model & model, llama_model_loader & loader, fv_index & index) {
+    const auto *        weight = loader.get_weight(index.head_name.c_str());
+    const ggml_tensor * used   = model.output ? model.output : model.tok_embd;
+    fv_require(weight && used && index.head_name == used->name && ggml_is_matrix(used) &&
+                   used->ne[1] == model.vocab.n_tokens(),
+               "it was made for another model" + REMAKE);
+    fv_require(is_on_cpu(used), "the output matrix is not on the CPU");
+
+    index.tables.n_vocab   = int(used->ne[1]);
+    index.tables.width     = int(used->ne[0]);
+    index.tables.head_type = used->type;
+    for (const auto & [name, tensor] : model.tensors_by_name) {
+        if (name == index.head_name && ggml_backend_buffer_is_host(tensor->buffer)) {
+            index.tables.head = static_cast<const uint8_t *>(tensor->data);
+            return;
+        }
+    }
+    index.head_mapping = std::make_unique<llama_mmap>(loader.files.at(weight->idx).get(), /*prefetch =*/0);
+    index.tables.head  = static_cast<const uint8_t *>(index.head_mapping->addr()) + weight->offs;
+}
+
+void read_tables(index_reader & file, ggml_fv_index & tables) {
+    const uint32_t bits = file.count("code_bits");
+    fv_require(bits > 0 && bits % 8 == 0 && bits <= GGML_FV_MAX_CODE_BITS, "its key code_bits is damaged" + REMAKE);
+    const int64_t tokens = GGML_PAD(tables.n_vocab, GGML_FV_GROUP_TOKENS);
+
+    tables.bits   = int(bits);
+    tables.codes  = file.tensor<uint8_t>("codes", GGML_TYPE_FV_CODE, bits, tokens);
+    tables.prior  = file.tensor<float>("prior", GGML_TYPE_F32, tokens);
+    tables.scale  = file.tensor<uint16_t>("scale", GGML_TYPE_F16, tokens);
+    tables.spread = file.tensor<uint16_t>("spread", GGML_TYPE_F16, tokens);
+    tables.map    = file.tensor<uint16_t>("map", GGML_TYPE_F16, GGML_PAD(tables.width, GGML_FV_HALF_MULTIPLE), bits);
+    tables.mean_state = file.tensor<float>("mean_state", GGML_TYPE_F32, tables.width);
+    tables.mean_row   = file.tensor<float>("mean_row", GGML_TYPE_F32, tables.width);
+
+    const float * constants = file.tensor<float>("constants", GGML_TYPE_F32, 2);
+    tables.query_scale      = constants[0];
+    tables.typical_spread   = constants[1];
+    fv_require(file.is_intact(), "it is damaged" + REMAKE);
+}
+
+// Scattered rows are taken to cost twice their bytes, and a step to need twice the fewest.
+bool saves_reading(const fv_index & index) {
+    const size_t row_bytes = ggml_row_size(index.tables.head_type, index.tables.width);
+    return index.mapping->size() + 4 * index.tables.fewest_rows() * row_bytes < index.tables.n_vocab * row_bytes;
+}
+
+} // namespace
+
+std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
+                                              const std::string & model_path) {
+    const bool        has_weights = !loader.no_alloc && !loader.files.empty();
+    const std::string path = has_weights && model.arch != LLM_ARCH_FROZEN_GEMMA3 ? path_of_index(model_path) : "";
+    if (path.empty()) {
+        return nullptr;
+    }
+    try {
+        index_reader file(path);
+        auto         index = std::make_shared<fv_index>();
+        index->head_name   = file.text("head");
+        find_head(model, loader, *index);
+        fv_require(file.hash("model_fingerprint") == fingerprint(loader, *index),
+                   "it was made for other weights" + REMAKE);
+        read_tables(file, index->tables);
+        index->mapping = std::move(file.mapping);
+        fv_require(saves_reading(*index), "so small an output matrix is quicker to read whole");
+        // The tools hide the library's lower levels by default, and llama-cli shows only errors.
+        LLAMA_LOG_WARN("code index: using %s; FV_INDEX=off runs the plain head\n", path.c_str());
+        return index;
+    } catch (const std::exception & problem) {
+        LLAMA_LOG_ERROR("code index: ignoring %s and running the plain head: %s\n", path.c_str(), problem.what());
+        return nullptr;
+    }
+}

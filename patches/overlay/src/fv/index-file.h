@@ -1,0 +1,23 @@
+// Finds the code index that belongs to an ordinary model. docs/format.md specifies the file.
+#pragma once
+
+#include "ggml-fv-index.h"
+#include "llama-mmap.h"
+
+#include <memory>
+#include <string>
+
+struct llama_model;
+struct llama_model_loader;
+
+struct fv_index {
+    std::string   head_name;
+    ggml_fv_index tables;
+
+    std::unique_ptr<llama_mmap> mapping;
+    std::unique_ptr<llama_mmap> head_mapping; // only where the model's own copy of the head is repacked
+};
+
+// Null if the model has no index, or has one that cannot be used; then one line of the log says why.
+std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
+                                              const std::string & model_path);

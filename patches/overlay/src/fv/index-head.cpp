@@ -1,0 +1,230 @@
+#include "index-head.h"
+
+#include "index-file.h"
+#include "llama-context.h"
+#include "llama-fv.h"
+#include "llama-impl.h"
+#include "llama-model.h"
+
+#include <numeric>
+
+namespace {
+
+bool is_host_weights(const ggml_tensor * tensor, int64_t length) {
+    return tensor->buffer && ggml_backend_buffer_is_host(tensor->buffer) && tensor->op == GGML_OP_NONE &&
+           tensor->type == GGML_TYPE_F32 && ggml_nelements(tensor) == length;
+}
+
+// Walks back from the logits to the product with the head. Null if a node between them is not one that we can redo.
+ggml_tensor * find_product(ggml_tensor * node, const fv_index & index, ggml_fv_finish & finish) {
+    using step = ggml_fv_finish::step;
+
+    finish = {};
+    for (; node->op != GGML_OP_MUL_MAT; node = node->src[0]) {
+        step found = {step::AFFINE, 1, 0};
+        if (finish.bias) {
+            return nullptr;
+        } else if (node->op == GGML_OP_ADD && is_host_weights(node->src[1], index.tables.n_vocab)) {
+            finish.bias = static_cast<const float *>(node->src[1]->data);
+            continue;
+        } else if (node->op == GGML_OP_MUL && is_host_weights(node->src[1], 1)) {
+            found.slope = *static_cast<const float *>(node->src[1]->data);
+        } else if (node->op == GGML_OP_SCALE) {
+            std::memcpy(&found.slope, node->op_params, sizeof(float));
+            std::memcpy(&found.shift, node->op_params + 1, sizeof(float));
+        } else if (node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_TANH) {
+            found.kind = step::TANH;
+        } else if (node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_SIGMOID) {
+            found.kind = step::SIGMOID;
+        } else {
+            return nullptr;
+        }
+        if (!(found.slope > 0)) {
+            return nullptr;
+        }
+        finish.steps.insert(finish.steps.begin(), found);
+    }
+    const ggml_tensor * states = node->src[1];
+    return index.head_name == node->src[0]->name && states->type == GGML_TYPE_F32 && ggml_is_contiguous_rows(states) &&
+                   ggml_is_matrix(states)
+               ? node
+               : nullptr;
+}
+
+bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
+    for (int layer = 0; layer < n_layers; ++layer) {
+        if (cvec.tensor_for(layer)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+std::vector<float> multiply_rows(ggml_backend_t cpu, const ggml_fv_index_job & job, std::vector<float> & state,
+                                 std::vector<llama_token> & tokens) {
+    const ggml_context_ptr ctx(ggml_init({3 * ggml_tensor_overhead() + ggml_graph_overhead_custom(4, false), nullptr,
+                                          /*no_alloc =*/true}));
+
+    std::vector<float> products(tokens.size());
+    ggml_tensor *      sources[] = {ggml_new_tensor_1d(ctx.get(), GGML_TYPE_F32, state.size()),
+                                    ggml_new_tensor_1d(ctx.get(), GGML_TYPE_I32, tokens.size())};
+    ggml_tensor *      node = ggml_fv_new_op(ctx.get(), {GGML_FV_HEAD_ROWS, 0, {}, &job}, tokens.size(), 1, sources, 2);
+    sources[0]->data        = state.data();
+    sources[1]->data        = tokens.data();
+    node->data              = products.data();
+
+    ggml_cgraph * graph = ggml_new_graph_custom(ctx.get(), 4, false);
+    ggml_build_forward_expand(graph, node);
+    // An abort is noticed only after a node, so the one node is whole even then.
+    const ggml_status status = ggml_backend_graph_compute(cpu, graph);
+    GGML_ASSERT(status == GGML_STATUS_SUCCESS || status == GGML_STATUS_ABORTED);
+    return products;
+}
+
+// Whether a token that nothing lowers stands clear of every estimate.
+bool keeps_a_trusted_leader(const ggml_fv_index_row & row, const float * logits, int n_vocab,
+                            std::vector<llama_token> & lowered) {
+    if (std::find(lowered.begin(), lowered.end(), row.leader) == lowered.end()) {
+        return true;
+    }
+    std::sort(lowered.begin(), lowered.end());
+    for (llama_token token = 0; token < n_vocab; ++token) {
+        if (logits[token] > row.trusted && !std::binary_search(lowered.begin(), lowered.end(), token)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
+
+// Keeps a graph from being reused under the other decision, and gives each piece of a batch its own rows.
+struct fv_index_head::graph_input : llm_graph_input_i {
+    fv_index_head & head;
+    const bool      was_wanted;
+    const int       n_rows;
+
+    graph_input(fv_index_head & head, int n_rows) : head(head), was_wanted(head.is_wanted), n_rows(n_rows) {}
+
+    bool can_reuse(const llm_graph_params &) override { return was_wanted == head.is_wanted; }
+
+    void set_input(const llama_ubatch *) override {
+        if (was_wanted) {
+            GGML_ASSERT(head.rows_taken + n_rows <= GGML_FV_MAX_INDEXED_ROWS);
+            head.job.rows = head.rows.data() + head.rows_taken;
+            head.rows_taken += n_rows;
+        }
+    }
+};
+
+void fv_index_head::stand_aside(const std::string & reason) {
+    is_wanted = false;
+    if (reasons_given.insert(reason).second) {
+        LLAMA_LOG_ERROR("code index: running the plain head, because %s\n", reason.c_str());
+    }
+}
+
+void fv_index_head::begin_batch(llama_context & ctx, int n_outputs) {
+    if (!ctx.model.code_index) {
+        return;
+    }
+    if (!ctx.index_head) {
+        ctx.index_head            = std::make_shared<fv_index_head>();
+        ctx.index_head->job.index = &ctx.model.code_index->tables;
+    }
+    fv_index_head & head = *ctx.index_head;
+    for (ggml_fv_index_row & row : head.rows) {
+        row.has_estimates = false;
+    }
+    head.rows_taken = 0;
+    head.is_wanted  = n_outputs <= GGML_FV_MAX_INDEXED_ROWS && !ctx.cparams.embeddings && ctx.cparams.causal_attn &&
+                      ctx.cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT;
+    if (head.is_wanted && !ctx.loras->empty()) {
+        head.stand_aside("a LoRA adapter is applied");
+    } else if (head.is_wanted && has_control_vector(*ctx.cvec, int(ctx.model.layers.size()))) {
+        head.stand_aside("a control vector is applied");
+    } else if (head.is_wanted && !ctx.sampling.samplers.empty()) {
+        head.stand_aside("backend sampling is on");
+    }
+}
+
+void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params) {
+    if (!ctx.index_head) {
+        return;
+    }
+    fv_index_head & head   = *ctx.index_head;
+    ggml_tensor *   logits = params.res->get_logits();
+    const int       n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
+    if (head.is_wanted && n_rows > 0) {
+        ggml_tensor * product = find_product(logits, *ctx.model.code_index, head.job.finish);
+        if (product && product->ne[1] == n_rows) {
+            // The states stay the second source, so the graph still fits the memory that was reserved for it.
+            ggml_tensor * const sources[] = {nullptr, product->src[1]};
+            const ggml_tensor * indexed   = ggml_fv_new_op(
+                params.res->get_ctx(), {GGML_FV_INDEXED_HEAD, 0, {}, &head.job}, product->ne[0], n_rows, sources, 2);
+            product->op = indexed->op;
+            std::copy(std::begin(indexed->op_params), std::end(indexed->op_params), product->op_params);
+            std::copy(std::begin(indexed->src), std::end(indexed->src), product->src);
+        } else {
+            head.stand_aside("this architecture rearranges its logits");
+        }
+    }
+    params.res->add_input(std::make_unique<graph_input>(head, n_rows));
+}
+
+void fv_index_head::swap_rows(llama_context & ctx, size_t first, size_t second) {
+    if (ctx.index_head && std::max(first, second) < size_t(ctx.index_head->rows_taken)) {
+        std::swap(ctx.index_head->rows[first], ctx.index_head->rows[second]);
+    }
+}
+
+ggml_fv_index_row * fv_index_head::estimated_row(llama_context & ctx, int32_t output) {
+    if (!ctx.index_head || ctx.index_head->rows_taken == 0) {
+        return nullptr;
+    }
+    const float * logits = llama_get_logits_ith(&ctx, output); // which also puts the rows in order
+    if (!logits) {
+        return nullptr;
+    }
+    ggml_fv_index_row & row = ctx.index_head->rows.at((logits - ctx.logits.data) / ctx.index_head->job.index->n_vocab);
+    return row.has_estimates ? &row : nullptr;
+}
+
+void fv_index_head::make_exact(llama_context & ctx, int32_t output, std::vector<llama_token> tokens) {
+    ggml_fv_index_row * row = estimated_row(ctx, output);
+    if (!row) {
+        return;
+    }
+    fv_index_head & head       = *ctx.index_head;
+    const auto      is_unknown = [&](llama_token token) { return token < 0 || token >= head.job.index->n_vocab; };
+    tokens.erase(std::remove_if(tokens.begin(), tokens.end(), is_unknown), tokens.end());
+    if (tokens.empty()) {
+        return;
+    }
+    const std::lock_guard<std::mutex> lock(head.computing);
+    const std::vector<float>          products = multiply_rows(ctx.backend_cpu, head.job, row->state, tokens);
+    float *                           logits   = ctx.get_logits_ith(output);
+    for (size_t i = 0; i < tokens.size(); ++i) {
+        logits[tokens[i]] = head.job.finish.logit(products[i], tokens[i]);
+    }
+}
+
+void fv_index_head::settle(llama_context & ctx, int32_t output, fv_sampler_reach reach) {
+    ggml_fv_index_row & row     = *estimated_row(ctx, output);
+    const int           n_vocab = ctx.index_head->job.index->n_vocab;
+    if (!reach.any_token && keeps_a_trusted_leader(row, ctx.get_logits_ith(output), n_vocab, reach.lowered)) {
+        return make_exact(ctx, output, std::move(reach.raised));
+    }
+    std::vector<llama_token> all(n_vocab);
+    std::iota(all.begin(), all.end(), 0);
+    make_exact(ctx, output, std::move(all));
+    row.has_estimates = false;
+}
+
+bool llama_fv_has_estimates(llama_context * ctx, int32_t i) {
+    return fv_index_head::estimated_row(*ctx, i) != nullptr;
+}
+
+void llama_fv_exact_logits(llama_context * ctx, int32_t i, const llama_token * tokens, size_t count) {
+    fv_index_head::make_exact(*ctx, i, {tokens, tokens + count});
+}

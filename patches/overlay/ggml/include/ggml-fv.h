@@ -29,6 +29,8 @@ enum ggml_fv_op {
     GGML_FV_INDEXED_HEAD,
     // state, tokens -> those rows of the head . state, with the same job
     GGML_FV_HEAD_ROWS,
+    // matrix of one of ggml's types, one x -> matrix . x
+    GGML_FV_PRODUCT,
 };
 
 struct ggml_fv_params {
@@ -65,14 +67,25 @@ static inline struct ggml_fv_params ggml_fv_get_params(const struct ggml_tensor 
     return params;
 }
 
+// Makes a node one of ours, keeping its shape and sources.
+static inline void ggml_fv_set_op(struct ggml_tensor * node, struct ggml_fv_params params) {
+    const struct {
+        ggml_custom_op_t function;
+        int              n_tasks;
+    } custom = {NULL, GGML_N_TASKS_MAX};
+
+    node->op = GGML_OP_CUSTOM;
+    memcpy(node->op_params, &custom, sizeof custom);
+    node->op_params[GGML_FV_MARK_SLOT] = GGML_FV_MARK;
+    memcpy(node->op_params + GGML_FV_MARK_SLOT + 1, &params, sizeof params);
+}
+
 static inline struct ggml_tensor * ggml_fv_new_op(struct ggml_context * ctx, struct ggml_fv_params params,
                                                   int64_t length, int64_t count, struct ggml_tensor * const * sources,
                                                   size_t n_sources) {
     GGML_ASSERT(n_sources <= GGML_MAX_SRC);
-    struct ggml_tensor * node =
-        ggml_custom_4d(ctx, GGML_TYPE_F32, length, count, 1, 1, NULL, 0, NULL, GGML_N_TASKS_MAX, NULL);
+    struct ggml_tensor * node = ggml_new_tensor_2d(ctx, GGML_TYPE_F32, length, count);
     memcpy(node->src, sources, n_sources * sizeof *sources);
-    node->op_params[GGML_FV_MARK_SLOT] = GGML_FV_MARK;
-    memcpy(node->op_params + GGML_FV_MARK_SLOT + 1, &params, sizeof params);
+    ggml_fv_set_op(node, params);
     return node;
 }

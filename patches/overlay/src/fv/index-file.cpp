@@ -11,6 +11,7 @@
 #include "../vendor/hash/xxhash/xxhash.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <map>
 

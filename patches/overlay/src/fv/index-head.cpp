@@ -1,6 +1,7 @@
 #include "index-head.h"
 
 #include "index-file.h"
+#include "index-graph.h"
 #include "llama-context.h"
 #include "llama-fv.h"
 #include "llama-impl.h"
@@ -9,47 +10,6 @@
 #include <numeric>
 
 namespace {
-
-bool is_host_weights(const ggml_tensor * tensor, int64_t length) {
-    return tensor->buffer && ggml_backend_buffer_is_host(tensor->buffer) && tensor->op == GGML_OP_NONE &&
-           tensor->type == GGML_TYPE_F32 && ggml_nelements(tensor) == length;
-}
-
-// Walks back from the logits to the product with the head. Null if a node between them is not one that we can redo.
-ggml_tensor * find_product(ggml_tensor * node, const fv_index & index, ggml_fv_finish & finish) {
-    using step = ggml_fv_finish::step;
-
-    finish = {};
-    for (; node->op != GGML_OP_MUL_MAT; node = node->src[0]) {
-        step found = {step::AFFINE, 1, 0};
-        if (finish.bias) {
-            return nullptr;
-        } else if (node->op == GGML_OP_ADD && is_host_weights(node->src[1], index.tables.n_vocab)) {
-            finish.bias = static_cast<const float *>(node->src[1]->data);
-            continue;
-        } else if (node->op == GGML_OP_MUL && is_host_weights(node->src[1], 1)) {
-            found.slope = *static_cast<const float *>(node->src[1]->data);
-        } else if (node->op == GGML_OP_SCALE) {
-            std::memcpy(&found.slope, node->op_params, sizeof(float));
-            std::memcpy(&found.shift, node->op_params + 1, sizeof(float));
-        } else if (node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_TANH) {
-            found.kind = step::TANH;
-        } else if (node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_SIGMOID) {
-            found.kind = step::SIGMOID;
-        } else {
-            return nullptr;
-        }
-        if (!(found.slope > 0)) {
-            return nullptr;
-        }
-        finish.steps.insert(finish.steps.begin(), found);
-    }
-    const ggml_tensor * states = node->src[1];
-    return index.head_name == node->src[0]->name && states->type == GGML_TYPE_F32 && ggml_is_contiguous_rows(states) &&
-                   ggml_is_matrix(states)
-               ? node
-               : nullptr;
-}
 
 bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
     for (int layer = 0; layer < n_layers; ++layer) {
@@ -156,17 +116,10 @@ void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params)
     ggml_tensor *   logits = params.res->get_logits();
     const int       n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
     if (head.is_wanted && n_rows > 0) {
-        ggml_tensor * product = find_product(logits, *ctx.model.code_index, head.job.finish);
-        if (product && product->ne[1] == n_rows) {
-            // The states stay the second source, so the graph still fits the memory that was reserved for it.
-            ggml_tensor * const sources[] = {nullptr, product->src[1]};
-            const ggml_tensor * indexed   = ggml_fv_new_op(
-                params.res->get_ctx(), {GGML_FV_INDEXED_HEAD, 0, {}, &head.job}, product->ne[0], n_rows, sources, 2);
-            product->op = indexed->op;
-            std::copy(std::begin(indexed->op_params), std::end(indexed->op_params), product->op_params);
-            std::copy(std::begin(indexed->src), std::end(indexed->src), product->src);
-        } else {
+        if (!fv_index_the_head(logits, ctx.model.code_index->head_name, n_rows, head.job)) {
             head.stand_aside("this architecture rearranges its logits");
+        } else if (!ctx.cparams.cb_eval) { // whoever watches the graph expects ggml's own nodes
+            fv_take_over_products(params.res->get_gf());
         }
     }
     params.res->add_input(std::make_unique<graph_input>(head, n_rows));

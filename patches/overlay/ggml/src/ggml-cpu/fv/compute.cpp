@@ -6,8 +6,14 @@
 #include "op-attention.h"
 #include "op-index.h"
 #include "op-norm.h"
+#include "op-product.h"
 #include "op-ternary.h"
 #include "op-vocabulary.h"
+
+// ggml_fv_set_op lays these out without seeing the private header.
+static_assert(offsetof(ggml_custom_op_params, n_tasks) == sizeof(ggml_custom_op_t));
+static_assert(sizeof(ggml_custom_op_params) <= GGML_FV_MARK_SLOT * sizeof(int32_t));
+static_assert((GGML_FV_MARK_SLOT + 1) * sizeof(int32_t) + sizeof(ggml_fv_params) <= GGML_MAX_OP_PARAMS);
 
 namespace fv {
 namespace {
@@ -24,6 +30,7 @@ template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool
     case GGML_FV_LOGITS: return use(logits_op(node, memory));
     case GGML_FV_INDEXED_HEAD: return use(indexed_head_op(node, memory));
     case GGML_FV_HEAD_ROWS: return use(head_rows_op(node, memory));
+    case GGML_FV_PRODUCT: return use(product_op(node, memory));
     }
 }
 

@@ -2,9 +2,9 @@
 // A token's key is its estimate plus a generous allowance for error, and tokens are computed in order of key.
 #pragma once
 
-#include "ggml-cpu.h"
 #include "ggml-fv-index.h"
 #include "op.h"
+#include "row-products.h"
 
 #include <functional>
 #include <numeric>
@@ -15,56 +15,24 @@ inline const ggml_fv_index_job & job_of(const ggml_tensor * node) {
     return *static_cast<const ggml_fv_index_job *>(ggml_fv_get_params(node).job);
 }
 
-// Chosen rows of the head, by the arithmetic of ggml's own product.
-class head_rows {
-  public:
-    head_rows(const ggml_fv_index & index, int n_states, scratch & memory)
-        : head(index.head), width(index.width), row_bytes(ggml_row_size(index.head_type, width)),
-          traits(ggml_get_type_traits_cpu(index.head_type)),
-          state_bytes(GGML_PAD(ggml_row_size(traits->vec_dot_type, width), FV_LINE)),
-          states(memory.own<uint8_t>(n_states * state_bytes)) {}
-
-    void set_state(int which, const float * state) const {
-        ggml_get_type_traits_cpu(traits->vec_dot_type)->from_float(state, states + which * state_bytes, width);
-    }
-
-    // The rows are scattered, so each would otherwise wait for a page walk and then for memory.
-    void multiply(int which, const int32_t * tokens, int count, float * products) const {
-        for (int i = -ROWS_AHEAD; i < count; ++i) {
-            if (i + ROWS_AHEAD < count) {
-                prefetch_bytes(head + tokens[i + ROWS_AHEAD] * row_bytes, row_bytes);
-            }
-            if (i >= 0) {
-                traits->vec_dot(width, products + i, 0, head + tokens[i] * row_bytes, 0, states + which * state_bytes,
-                                0, 1);
-            }
-        }
-    }
-
-  private:
-    static constexpr int ROWS_AHEAD = 3;
-
-    const uint8_t *              head;
-    const int                    width;
-    const size_t                 row_bytes;
-    const ggml_type_traits_cpu * traits;
-    const size_t                 state_bytes;
-    uint8_t *                    states;
-};
+inline row_products head_of(const ggml_fv_index & index, int n_states, scratch & memory) {
+    return {index.head_type, index.head, index.width, n_states, memory};
+}
 
 struct head_rows_op : op {
     static constexpr int TASK_ROWS = 256;
 
-    const head_rows head;
+    const row_products head;
 
-    head_rows_op(const ggml_tensor * node, scratch & memory) : op(node), head(*job_of(node).index, 1, memory) {}
+    head_rows_op(const ggml_tensor * node, scratch & memory)
+        : op(node), head(head_of(*job_of(node).index, 1, memory)) {}
 
     void run(team & threads, const fv_kernels &) const {
         const int count = int(out->ne[0]);
-        head.set_state(0, row(out->src[0]));
+        head.set_vector(0, row(out->src[0]));
         threads.share(ceil_div(count, TASK_ROWS), [&](int task) {
             const int first = task * TASK_ROWS;
-            head.multiply(0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first), row(out) + first);
+            head.scattered(0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first), row(out) + first);
         });
     }
 };
@@ -73,7 +41,7 @@ struct head_rows_op : op {
 class indexed_head_op : op {
   public:
     indexed_head_op(const ggml_tensor * node, scratch & memory)
-        : op(node), job(job_of(node)), index(*job.index), head(index, n_tokens, memory),
+        : op(node), job(job_of(node)), index(*job.index), head(head_of(index, n_tokens, memory)),
           padded_width(GGML_PAD(index.width, FV_HALF_MULTIPLE)), padded_vocab(GGML_PAD(index.n_vocab, FV_GROUP_TOKENS)),
           n_samples(padded_vocab / SAMPLE_EVERY), n_parts(ceil_div(padded_vocab, PART_TOKENS)),
           centred(memory.own<float>(size_t(n_tokens) * padded_width)), queries(memory.own<fv_code_query>(n_tokens)),
@@ -116,7 +84,7 @@ class indexed_head_op : op {
     static constexpr int MAP_ROWS     = 32;
     static constexpr int TILE_TOKENS  = 256; // their codes stay in the first-level cache for a whole batch
     static constexpr int PART_TOKENS  = 4096;
-    static constexpr int SAMPLE_EVERY = 16; // a sample of the keys places a bar well enough
+    static constexpr int SAMPLE_EVERY = 64; // a sample of the keys places a bar well enough
 
     struct bar {
         float low, high; // keys in [low, high) are computed
@@ -140,7 +108,7 @@ class indexed_head_op : op {
 
     const ggml_fv_index_job & job;
     const ggml_fv_index &     index;
-    const head_rows           head;
+    const row_products        head;
     const int                 padded_width, padded_vocab, n_samples, n_parts;
 
     float *         centred;
@@ -159,7 +127,7 @@ class indexed_head_op : op {
             float * end = std::transform(state(t), state(t) + index.width, index.mean_state, centred + t * padded_width,
                                          std::minus<float>());
             std::fill_n(end, padded_width - index.width, 0.0f);
-            head.set_state(t, state(t));
+            head.set_vector(t, state(t));
         }
         threads.share(ceil_div(index.bits, MAP_ROWS), [&](int task) {
             const int first = task * MAP_ROWS;
@@ -237,7 +205,7 @@ class indexed_head_op : op {
                 const int length = bars[t].low < bars[t].high ? std::min(PART_TOKENS, padded_vocab - first) : 0;
                 const int count  = kernels.index_select(keys + size_t(t) * padded_vocab, first, length, bars[t].low,
                                                         bars[t].high, tokens);
-                head.multiply(t, tokens, count, products);
+                head.scattered(t, tokens, count, products);
                 lead best;
                 for (int i = 0; i < count; ++i) {
                     row(out, t)[tokens[i]] = products[i];

@@ -14,14 +14,6 @@ inline int ceil_div(int64_t n, int64_t size) {
     return int((n + size - 1) / size);
 }
 
-inline void prefetch_bytes([[maybe_unused]] const uint8_t * from, size_t n_bytes) {
-    for (size_t at = 0; at < n_bytes + FV_LINE - 1; at += FV_LINE) {
-#ifdef __GNUC__
-        __builtin_prefetch(from + std::min(at, n_bytes - 1));
-#endif
-    }
-}
-
 // Hands out line-aligned scratch memory. Started at 0, it measures how much is needed.
 struct scratch {
     uintptr_t next;

@@ -1,4 +1,5 @@
 import functools
+import os
 
 import pytest
 import torch
@@ -7,6 +8,21 @@ from frozen_vocab.llama.build import Build
 from safetensors.torch import save_file
 from support import tiny
 from support.commands import fv
+from support.sharing import filled_once
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers share the cores, where a thread that spins only delays the one that it waits for.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
+    torch.set_num_threads(1)
+os.environ.pop("FV_INDEX", None)
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """Gives a folder that is filled once in a run, and that tests must not change."""
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    return lambda name, fill: filled_once(root / name, fill)
 
 
 @pytest.fixture(scope="session")
@@ -61,12 +77,6 @@ def training(donor):
 
 
 @pytest.fixture(scope="session")
-def trained(training, tmp_path_factory):
+def trained(training, shared):
     """Gives an arm's trained folder, which tests must not change."""
-
-    @functools.cache
-    def train(arm):
-        fv(*training(arm, folder := tmp_path_factory.mktemp(f"trained{arm}"), "--steps", 250))
-        return folder
-
-    return train
+    return lambda arm: shared(f"trained{arm}", lambda folder: fv(*training(arm, folder, "--steps", 250)))

@@ -181,6 +181,29 @@ void check_index(int groups) {
     }
 }
 
+void check_blocks(fv_block_type type, int n_rows, int n_blocks) {
+    if (!VARIANT.block_dot[type]) {
+        return;
+    }
+    auto rows = integers<uint8_t>(size_t(n_rows) * n_blocks * FV_BLOCK_TYPE_BYTES[type], 0, 255);
+    for (size_t at = 1; at < rows.size(); at += FV_BLOCK_TYPE_BYTES[type]) {
+        rows[at] &= 0x9f; // the scale's high byte: either sign, and below 0.01
+    }
+    std::vector<fv_block_input> x(n_blocks);
+    for (fv_block_input & block : x) {
+        for (int i = 0; i < 32; ++i) {
+            block.values[i] = int8_t(between(-127, 127));
+            block.excess[i / 4] += 16 * block.values[i];
+        }
+    }
+    const floats scales = reals(n_blocks, 0.01f);
+    compare("block_dot", 1e-5, [&](const fv_kernels & kernels) {
+        floats y(n_rows);
+        kernels.block_dot[type](rows.data(), n_rows, n_blocks, x.data(), scales.data(), y.data());
+        return y;
+    });
+}
+
 void check_attention(int count, int length, int n_queries) {
     std::vector<uint16_t> cache(size_t(count) * length);
     fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
@@ -224,6 +247,7 @@ int main() {
             check_rows(between(1, 300), size);
         }
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
+        check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70));
         check_index(between(1, 40));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
     }

@@ -1,16 +1,14 @@
-import functools
-
 import pytest
 from frozen_vocab import convert
 from support import real
 
 
 @pytest.fixture(scope="session")
-def real_gguf(tmp_path_factory):
-    @functools.cache
-    def make(name):
-        path = tmp_path_factory.mktemp("real") / f"{name}.gguf"
-        convert(getattr(real, name)(), path, outtype="f16")
-        return path
+def real_gguf(shared):
+    def make(name, outtype="f16"):
+        def fill(folder):
+            convert(getattr(real, name)(), folder / f"{name}.gguf", outtype=outtype)
+
+        return shared(f"{name}-{outtype}", fill) / f"{name}.gguf"
 
     return make

@@ -12,21 +12,18 @@ import numpy as np
 from frozen_vocab import read_tensor
 from frozen_vocab.checkpoint.config import PAPER
 from frozen_vocab.export.tensors import gguf_name
-from frozen_vocab.files import replacing
 from frozen_vocab.llama.source import cache_folder
 from huggingface_hub import snapshot_download
 from safetensors.numpy import save_file
+
+from .sharing import filled_once
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 
 
 def _cached(name, fill):
     folder = cache_folder() / f"test-{name}"
-    if not folder.exists():
-        with replacing(folder) as temporary:
-            temporary.mkdir()
-            fill(temporary)
-    return folder
+    return filled_once(folder, fill)
 
 
 def _wheels(folder, *requirements):

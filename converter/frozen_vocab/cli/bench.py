@@ -29,7 +29,7 @@ def command(
 ) -> None:
     """Compare models' speed, memory and size. Ratios are to the first.
 
-    With no MODEL, it compares seeded random A, B and C at the paper's shape.
+    A model that has a code index runs both without and with it. With no MODEL, it compares seeded random A, B and C at the paper's shape.
     """
     from ..llama.bench import compare
     from ..llama.machine import default_threads
@@ -77,7 +77,8 @@ def _headings(report: Report) -> dict[str, str]:
 def _names(report: Report) -> list[str]:
     paths = [model["model"] for model in report["models"]]
     stems = [Path(path).stem for path in paths]
-    return list(map(click.format_filename, stems if len(set(stems)) == len(stems) else paths))
+    names = map(click.format_filename, stems if len(set(stems)) == len(set(paths)) else paths)
+    return [name + (" + index" if model["index"] else "") for name, model in zip(names, report["models"], strict=True)]
 
 
 def _setting(report: Report) -> str:

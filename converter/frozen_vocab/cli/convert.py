@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from .common import OUTPUT_PATH, Command, checkpoint_options, force_option, megabytes
+from .index import print_report
 
 
 @click.command("convert", cls=Command)
@@ -17,8 +18,9 @@ from .common import OUTPUT_PATH, Command, checkpoint_options, force_option, mega
     help="The type of float matrices.",
 )
 @click.option("--ternary", type=click.Choice(["2bit", "1.6bit"]), default="2bit", help="The type of arm C's body.")
+@click.option("--index", "with_index", is_flag=True, help="For arm A, also make its code index, as `fv index` does.")
 @force_option
-def command(source: str, output: Path, **options: Any) -> None:
+def command(source: str, output: Path, with_index: bool, **options: Any) -> None:
     """Convert a checkpoint to GGUF.
 
     SRC is a .safetensors or .pt file, a folder, or hf://OWNER/NAME[/PATH].
@@ -31,3 +33,9 @@ def command(source: str, output: Path, **options: Any) -> None:
         f"Wrote {click.format_filename(output)}: arm {info.arm}, {info.layers} layers in {info.body_type}, "
         f"{info.vocabulary_size:,} tokens{codes}, {megabytes(info.size)}"
     )
+    if with_index and info.arm != "A":
+        click.echo(f"Made no index: the head of arm {info.arm} is made of codes already.")
+    elif with_index:
+        from ..indexing.make import index
+
+        print_report(index(output))

@@ -1,9 +1,14 @@
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from .common import INPUT_FILE, Command, json_option, megabytes, print_json, print_table
+
+if TYPE_CHECKING:
+    from ..formats.index_file import IndexInfo
 
 
 @click.command("inspect", cls=Command)
@@ -11,9 +16,12 @@ from .common import INPUT_FILE, Command, json_option, megabytes, print_json, pri
 @click.option("--tensors", is_flag=True, help="List every tensor.")
 @json_option
 def command(model: Path, tensors: bool, as_json: bool) -> None:
-    """Describe a GGUF: its arm, shape, types and bytes."""
+    """Describe a GGUF: its arm, shape, types and bytes, and whether its code index fits. MODEL may be the index."""
     from ..export.read import inspect, part_of
+    from ..formats import index_file
 
+    if index := index_file.describe_if_index(model):
+        return print_json(asdict(index)) if as_json else _print_facts(_index_facts(index))
     info = inspect(model)
     if as_json:
         return print_json(asdict(info))
@@ -30,7 +38,7 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         "layers": info.layers,
         "context": info.context,
     }
-    print_table([fact for fact in facts.items() if fact[1] is not None])
+    _print_facts(facts | (_index_facts(info.index) if info.index else {}))
     click.echo()
     parts = [
         (part, ", ".join(sorted({t.type for t in info.tensors if part_of(t.name) == part})), size)
@@ -42,3 +50,16 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         click.echo()
         rows = [(t.name, t.type, " x ".join(map(str, t.shape)), f"{t.size:,}") for t in info.tensors]
         print_table(rows, ["tensor", "type", "shape", "bytes"])
+
+
+def _index_facts(index: "IndexInfo") -> dict[str, object]:
+    return {
+        "index": f"{click.format_filename(index.path)}, {megabytes(index.size)}",
+        "index version": index.format_version,
+        "index bits": index.code_bits,
+        "index fits": "yes" if index.fits else f"no: {index.problem}",
+    }
+
+
+def _print_facts(facts: Mapping[str, object]) -> None:
+    print_table([fact for fact in facts.items() if fact[1] is not None])

@@ -11,6 +11,7 @@ from gguf import GGUFWriter
 from xxhash import xxh3_64
 
 from ..errors import FrozenVocabError
+from ..files import is_gguf
 from . import codes
 from .gguf_file import GgufFile
 from .shards import open_shards
@@ -132,6 +133,22 @@ def describe(path: Path, model: GgufFile | None) -> IndexInfo:
     except FrozenVocabError as error:
         problem = str(error)
     return IndexInfo(str(path), path.stat().st_size if path.is_file() else 0, version, bits, problem is None, problem)
+
+
+def describe_if_index(path: Path) -> IndexInfo | None:
+    """Judges an index that was named itself, against the model whose name it extends."""
+    if not is_index(path):
+        return None
+    model = path.with_name(path.name.removesuffix(SUFFIX))
+    return describe(path, GgufFile(model) if model != path and is_gguf(model) else None)
+
+
+def is_index(path: Path) -> bool:
+    """By its first key, so that a damaged index counts, and a model's long header is not read."""
+    if not is_gguf(path):
+        return False
+    with path.open("rb") as file:
+        return struct.pack("<Q", len(ARCHITECTURE)) + ARCHITECTURE.encode() in file.read(128)
 
 
 def _checksum(arrays: Sequence[Array]) -> int:

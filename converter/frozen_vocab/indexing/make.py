@@ -9,7 +9,7 @@ import numpy as np
 from ..checkpoint.limits import MAX_VOCABULARY, check_limit
 from ..checkpoint.location import locate
 from ..errors import FrozenVocabError, listed
-from ..files import check_output, is_gguf, replacing
+from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.shards import open_shards, shard_names
@@ -55,7 +55,7 @@ def index(
     _check_model(shards[0])
     source, threads = shards[0].path, threads or default_threads()
     path = index_file.beside(source) if output is None else Path(output)
-    check_output(path, force or output is None or _is_index(path), [shard.path for shard in shards])
+    check_output(path, force or output is None or index_file.is_index(path), [shard.path for shard in shards])
 
     with replacing(path) as temporary:
         tools = Build().ensure()
@@ -114,7 +114,3 @@ def _check_model(file: GgufFile) -> None:
         raise FrozenVocabError(f"{file.path} is arm {file.arm}: its head is made of codes already, and needs no index.")
     check_limit(file.path, "the width", file.value("embedding_length"), MAX_WIDTH)
     check_limit(file.path, "the vocabulary", file.vocabulary_size, MAX_VOCABULARY)
-
-
-def _is_index(path: Path) -> bool:
-    return is_gguf(path) and index_file.describe(path, None).format_version is not None

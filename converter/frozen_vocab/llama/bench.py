@@ -3,11 +3,11 @@
 import importlib.metadata
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..export.read import ModelInfo, inspect
+from ..export.read import ModelInfo, inspect, part_of
 from ..progress import log, progress
 from .build import Build
 from .machine import cpu_name
@@ -43,8 +43,12 @@ def compare(paths: Sequence[Path], threads: int, rounds: int, full: bool, use_st
     baseline = stock if use_stock and stock.is_finished() else patched
     if use_stock and baseline is patched and any(info.arm == "A" for info in infos):
         log.warning("Ordinary models run on the patched build. For the true baseline, run `fv build --stock`.")
-    builds = [baseline if info.arm == "A" else patched for info in infos]
-    subjects = [Subject(Path(info.path), build.tools, threads) for info, build in zip(infos, builds, strict=True)]
+    infos = [entry for info in infos for entry in _plain_and_indexed(info)]
+    builds = [baseline if info.arm == "A" and not info.index else patched for info in infos]
+    subjects = [
+        Subject(Path(info.path), build.tools, threads, Path(info.index.path) if info.index else None)
+        for info, build in zip(infos, builds, strict=True)
+    ]
 
     measures = FULL_MEASURES if full else MEASURES
     samples: dict[str, list[list[float]]] = {key: [[] for _ in infos] for key in (*measures, "read_rate")}
@@ -64,8 +68,11 @@ def compare(paths: Sequence[Path], threads: int, rounds: int, full: bool, use_st
                 "arm": info.arm,
                 "type": info.body_type,
                 "build": build.name,
+                "index": info.index.path if info.index else None,
                 **{key: _summary(samples[key][index], samples[key][0], m.unit) for key, m in measures.items()},
-                "file_size": _summary([info.size / 1e6], [infos[0].size / 1e6], "MB"),
+                "file_size": _summary(
+                    [(info.size + (info.index.size if info.index else 0)) / 1e6], [infos[0].size / 1e6], "MB"
+                ),
                 "read_gb_per_s": statistics.median(samples["read_rate"][index]),
                 "share_of_read_limit": statistics.median(
                     tokens * _bytes_per_token(info) / (limit * 1e9) for tokens, limit in rates
@@ -84,8 +91,16 @@ def compare(paths: Sequence[Path], threads: int, rounds: int, full: bool, use_st
     }
 
 
+def _plain_and_indexed(info: ModelInfo) -> list[ModelInfo]:
+    if info.index and not info.index.fits:
+        log.warning("Leaving out the index %s: %s", info.index.path, info.index.problem)
+    return [replace(info, index=None), *([info] if info.index and info.index.fits else [])]
+
+
 def _bytes_per_token(info: ModelInfo) -> int:
-    """Every tensor, but an input embedding that is not also the head."""
+    """Every tensor, but an input embedding that is not also the head. An index stands in for the head."""
+    if info.index:
+        return info.index.size + sum(tensor.size for tensor in info.tensors if part_of(tensor.name) != "embedding")
     untied = any(tensor.name == "output.weight" for tensor in info.tensors)
     return sum(tensor.size for tensor in info.tensors if not (untied and tensor.name == "token_embd.weight"))
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..formats.shards import shard_names
 from .server import serving
-from .tools import Command, failure, run_tool
+from .tools import Command, failure, run_tool, with_index
 
 GENERATED_TOKENS = 128
 PROMPT_TOKENS = 512
@@ -36,6 +37,7 @@ class Subject:
     model: Path
     tools: Path
     threads: int
+    index: Path | None = None
 
     def decode(self) -> float:
         return self._bench("-p", 0, "-n", GENERATED_TOKENS)
@@ -50,13 +52,13 @@ class Subject:
         """Tokens a second, counting decoding and sampling."""
         command = self._completion(GENERATED_TOKENS, "--perf")
         for _ in range(_ATTEMPTS):
-            report = run_tool(command).stderr
+            report = run_tool(command, self.index).stderr
             if found := _TIMES.search(report):
                 return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
         raise failure(command[0], report)
 
     def server_generation(self) -> float:
-        with serving(self.tools, self.model, ["-t", self.threads]) as server:
+        with serving(self.tools, self.model, ["-t", self.threads], self.index) as server:
             request = {"prompt": _PROMPT, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
             answer = server.request("/completion", request)
         if "timings" not in answer:
@@ -68,7 +70,11 @@ class Subject:
         command = list(map(str, self._completion(GENERATED_TOKENS, "--no-display-prompt")))
         start = time.perf_counter()
         with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=with_index(self.index),
         ) as process:
             first = process.stdout and process.stdout.read(1)
             elapsed = time.perf_counter() - start
@@ -80,7 +86,7 @@ class Subject:
     def peak_memory(self) -> float:
         """Resident megabytes, the mapped model included."""
         command = self._completion(GENERATED_TOKENS, *_SMALL_FOOTPRINT)
-        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command]).stdout.split()[-1])
+        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command], self.index).stdout.split()[-1])
         return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
     def _bench(self, *flags: str | int) -> float:
@@ -98,7 +104,7 @@ class Subject:
                 "json",
                 *flags,
             ]
-            return json.loads(run_tool(command).stdout)[0]["avg_ts"]
+            return json.loads(run_tool(command, self.index).stdout)[0]["avg_ts"]
 
     def _completion(self, tokens: int, *flags: str | int) -> Command:
         fixed: Command = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
@@ -108,9 +114,9 @@ class Subject:
 @contextlib.contextmanager
 def _plainly_named(model: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        link = Path(folder) / "model.gguf"
-        link.symlink_to(model.absolute())
-        yield link
+        for name in shard_names(model.name):
+            (Path(folder) / name.replace(",", "_")).symlink_to(model.absolute().with_name(name))
+        yield Path(folder) / model.name.replace(",", "_")
 
 
 def kernel_rates(tools: Path, threads: int, read_bytes: int | None = None) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ import numpy as np
 from ..formats.types import Array
 from .build import Build
 from .machine import default_threads
-from .tools import failure
+from .tools import failure, with_index
 
 Tokens = Sequence[int] | Array
 
@@ -27,6 +27,7 @@ class Probe:
         threads: int | None = None,
         options: Sequence[str] = (),
         tools: Path | None = None,
+        index: Path | None = None,
     ) -> None:
         sizes = ["--context", context, "--batch", batch, "--threads", threads or default_threads()]
         command = [(tools or Build().ensure()) / "fv-probe", model, *sizes, *options]
@@ -34,7 +35,11 @@ class Probe:
             self._errors = stack.enter_context(tempfile.TemporaryFile())
             self._process = stack.enter_context(
                 subprocess.Popen(
-                    list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
+                    list(map(str, command)),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._errors,
+                    env=with_index(index),
                 )
             )
             (self.vocabulary_size,) = struct.unpack("i", self._receive())
@@ -56,9 +61,9 @@ class Probe:
         self._send(b"d", _ids(tokens))
         return self._receive().decode(errors="replace")
 
-    def logits(self, tokens: Tokens) -> Iterator[Array]:
-        """One row for each position. Read them all before asking anything else."""
-        self._send(b"l", _ids(tokens))
+    def logits(self, tokens: Tokens, exact: bool = False) -> Iterator[Array]:
+        """One row for each position; `exact` replaces an index's estimates. Read all before asking anything else."""
+        self._send(b"x" if exact else b"l", _ids(tokens))
         return (np.frombuffer(self._receive(), np.float32) for _ in range(len(tokens)))
 
     def score(self, tokens: Tokens) -> tuple[Array, Array]:

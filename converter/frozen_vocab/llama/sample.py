@@ -1,7 +1,6 @@
 """Has a model write its own text, through fv-sample."""
 
 import json
-import os
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.types import Array
-from .tools import Command, failure
+from .tools import Command, failure, with_index
 
 
 @dataclass(frozen=True)
@@ -24,16 +23,16 @@ class Sampler:
     def states(self, count: int, advance: Callable[[float], object]) -> tuple[str, Array]:
         """The head's name, and the values of at least `count` vectors that it multiplied."""
         with tempfile.TemporaryDirectory() as folder:
-            head, _ = self._run("states", "off", count, advance, Path(folder) / "states")
+            head, _ = self._run("states", None, count, advance, Path(folder) / "states")
             return head, np.fromfile(Path(folder) / "states", np.float32)
 
     def check(self, index: Path, count: int, advance: Callable[[float], object]) -> tuple[dict[str, Any], str]:
         """Figures from other text than the states', and the errors that the runtime logged."""
-        figures, errors = self._run("check", str(index.absolute()), count, advance)
+        figures, errors = self._run("check", index, count, advance)
         return json.loads(figures), errors
 
     def _run(
-        self, task: str, index: str, count: int, advance: Callable[[float], object], *more: Path
+        self, task: str, index: Path | None, count: int, advance: Callable[[float], object], *more: Path
     ) -> tuple[str, str]:
         command: Command = [self.tools / "fv-sample", task, self.model, self.threads, count, *more]
         with (
@@ -44,7 +43,7 @@ class Sampler:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 encoding="utf-8",
-                env=os.environ | {"FV_INDEX": index},
+                env=with_index(index),
             ) as process,
         ):
             line = ""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .tools import Command, failure
+from .tools import Command, failure, with_index
 
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 600
@@ -35,13 +35,15 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(tools: Path, model: Path, flags: Command = ()) -> Iterator[Server]:
+def serving(tools: Path, model: Path, flags: Command = (), index: Path | None = None) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as free:
         server = Server(free.getsockname()[1])
     command = [tools / "llama-server", "-m", model, "--host", HOST, "--port", server.port, *flags]
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output,
-        subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process,
+        subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=with_index(index)
+        ) as process,
     ):
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS

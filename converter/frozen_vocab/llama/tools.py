@@ -1,5 +1,6 @@
 """Runs llama.cpp's tools."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,12 @@ def failure(tool: object, errors: str) -> FrozenVocabError:
     return FrozenVocabError(f"{Path(str(tool)).name} failed:\n" + "\n".join(errors.strip().splitlines()[-8:]))
 
 
-def run_tool(command: Command) -> subprocess.CompletedProcess[str]:
+def with_index(index: Path | None) -> dict[str, str]:
+    """An environment in which the tools use that code index or none, whatever lies beside the model."""
+    return os.environ | {"FV_INDEX": str(index.absolute()) if index else "off"}
+
+
+def run_tool(command: Command, index: Path | None = None) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
         list(map(str, command)),
         stdin=subprocess.DEVNULL,
@@ -23,6 +29,7 @@ def run_tool(command: Command) -> subprocess.CompletedProcess[str]:
         encoding="utf-8",
         errors="replace",
         check=False,
+        env=with_index(index),
     )
     if result.returncode:
         raise failure(command[0], result.stderr)

@@ -20,6 +20,14 @@ bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
     return false;
 }
 
+// Backend samplers run inside the graph, before any estimate can be replaced.
+bool any_reorders(const std::map<llama_seq_id, llama_sampler *> & samplers) {
+    return std::any_of(samplers.begin(), samplers.end(), [](const auto & entry) {
+        const fv_sampler_reach reach = fv_reach_of(entry.second);
+        return reach.any_token || !reach.raised.empty() || !reach.lowered.empty();
+    });
+}
+
 std::vector<float> multiply_rows(ggml_backend_t cpu, const ggml_fv_index_job & job, std::vector<float> & state,
                                  std::vector<llama_token> & tokens) {
     const ggml_context_ptr ctx(ggml_init({3 * ggml_tensor_overhead() + ggml_graph_overhead_custom(4, false), nullptr,
@@ -103,8 +111,8 @@ void fv_index_head::begin_batch(llama_context & ctx, int n_outputs) {
         head.stand_aside("a LoRA adapter is applied");
     } else if (head.is_wanted && has_control_vector(*ctx.cvec, int(ctx.model.layers.size()))) {
         head.stand_aside("a control vector is applied");
-    } else if (head.is_wanted && !ctx.sampling.samplers.empty()) {
-        head.stand_aside("backend sampling is on");
+    } else if (head.is_wanted && any_reorders(ctx.sampling.samplers)) {
+        head.stand_aside("a backend sampler could promote a token that was only estimated");
     }
 }
 
@@ -135,8 +143,9 @@ ggml_fv_index_row * fv_index_head::estimated_row(llama_context & ctx, int32_t ou
     if (!ctx.index_head || ctx.index_head->rows_taken == 0) {
         return nullptr;
     }
-    const float * logits = llama_get_logits_ith(&ctx, output); // which also puts the rows in order
-    if (!logits) {
+    // This also puts the rows in order. It gives other memory if a backend sampler has narrowed the row down.
+    const float * logits = llama_get_logits_ith(&ctx, output);
+    if (!logits || logits != ctx.get_logits_ith(output)) {
         return nullptr;
     }
     ggml_fv_index_row & row = ctx.index_head->rows.at((logits - ctx.logits.data) / ctx.index_head->job.index->n_vocab);

@@ -19,6 +19,8 @@ struct fv_sampler_reach {
     bool                     any_token = false; // could win, or could change which does
 };
 
+fv_sampler_reach fv_reach_of(const llama_sampler * sampler);
+
 class fv_index_head {
   public:
     // Decides for the whole batch, so that the last piece of a long one is treated like the others.

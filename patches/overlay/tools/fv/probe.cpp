@@ -8,14 +8,16 @@
 //   t  text   -> tokens, with nothing added        T  text -> tokens, as for a prompt
 //   d  tokens -> text
 //   l  tokens -> one message for each position: its f32 logits
+//   x  tokens -> the same, with a code index's estimates replaced
 //   s  tokens -> for each token after the first: its f32 log-probability, and 1.0 if it was the likeliest
-#include "llama.h"
+#include "llama-fv.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -59,7 +61,9 @@ template <class T, class F> void send_result(size_t guess, F fill) {
     send(result.data(), count);
 }
 
-template <class F> void each_logits(llama_context * ctx, const std::vector<llama_token> & tokens, F use) {
+template <class F>
+void each_logits(llama_context * ctx, const std::vector<llama_token> & tokens, F use,
+                 const std::vector<llama_token> & exact = {}) {
     require(tokens.size() <= llama_n_ctx(ctx), "more tokens than the context holds");
     llama_memory_clear(llama_get_memory(ctx), false);
     for (size_t first = 0; first < tokens.size(); first += llama_n_batch(ctx)) {
@@ -76,6 +80,7 @@ template <class F> void each_logits(llama_context * ctx, const std::vector<llama
         }
         require(llama_process(ctx, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
         for (int i = 0; i < count; ++i) {
+            llama_fv_exact_logits(ctx, i, exact.data(), exact.size());
             use(first + i, llama_get_logits_ith(ctx, i));
         }
     }
@@ -118,8 +123,10 @@ void serve(llama_context * ctx, const llama_vocab * vocab) {
         } else if (command == 's') {
             send_scores(ctx, n_vocab, tokens);
         } else {
-            require(command == 'l', "unknown command");
-            each_logits(ctx, tokens, [&](size_t, const float * logits) { send(logits, n_vocab); });
+            require(command == 'l' || command == 'x', "unknown command");
+            std::vector<llama_token> exact(command == 'x' ? n_vocab : 0);
+            std::iota(exact.begin(), exact.end(), 0);
+            each_logits(ctx, tokens, [&](size_t, const float * logits) { send(logits, n_vocab); }, exact);
         }
     }
 }

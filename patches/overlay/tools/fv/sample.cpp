@@ -196,20 +196,19 @@ void check_index(llama_model * model, int threads, int count) {
     params.embeddings            = true; // which keeps the plain head
     const auto plain             = new_context(model, params);
 
-    int         positions = 0, same = 0, estimated = 0;
+    int         positions = 0, same = 0;
     double      divergence = 0;
     llama_token last       = 0;
     write_texts({plain.get(), indexed.get()}, count, 2, [&](int text, const distribution & wanted) {
         const distribution found(llama_get_logits_ith(indexed.get(), text), int(wanted.weights.size()));
         ++positions;
         same += found.leader == wanted.leader;
-        estimated += !std::equal(found.logits, found.logits + found.weights.size(), wanted.logits);
         divergence += wanted.divergence_of(found);
         last = wanted.leader;
     });
-    std::printf(R"({"positions": %d, "estimated": %d, "same_top_token": %.6f, "mean_kl": %.6g, "gain": %.3f})"
+    std::printf(R"({"positions": %d, "same_top_token": %.6f, "mean_kl": %.6g, "gain": %.3f})"
                 "\n",
-                positions, estimated, double(same) / positions, std::max(divergence / positions, 0.0),
+                positions, double(same) / positions, std::max(divergence / positions, 0.0),
                 measure_gain(plain.get(), indexed.get(), last));
 }
 
@@ -230,6 +229,7 @@ void run(const std::vector<std::string> & words) {
     params.n_gpu_layers       = 0; // an index serves only a head on the CPU
     const llama_model_ptr model(llama_model_load_from_file(words[1].c_str(), params));
     require(bool(model), "the model did not load");
+    require(llama_vocab_n_tokens(llama_model_get_vocab(model.get())) > 0, "the model has no vocabulary");
     require(!llama_model_has_encoder(model.get()) && !llama_model_is_diffusion(model.get()),
             "the model does not generate text from left to right");
     if (records) {

@@ -78,7 +78,7 @@ class indexed_head_op : op {
     static constexpr float LIFT  = 0.4f; // added to an estimate that stays, which gives the tail its true mass
     static constexpr float DOUBT = 1.5f; // from the last key computed to the logit that is trusted
 
-    static constexpr float LEAST_PROBABILITY = 1e-5f; // that a token's key must stand for
+    static constexpr float LEAST_PROBABILITY = 6e-6f; // that a token's key must stand for
     static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
 
     static constexpr int MAP_ROWS     = 32;

@@ -22,6 +22,8 @@ class row_products {
         ggml_get_type_traits_cpu(traits->vec_dot_type)->from_float(values, vectors + which * vector_bytes, length);
     }
 
+    const uint8_t * vector(int which) const { return vectors + which * vector_bytes; }
+
     void scattered(int which, const int32_t * rows, int count, float * products) const {
         for (int i = -ROWS_AHEAD; i < count; ++i) {
             if (i + ROWS_AHEAD < count) {
@@ -51,7 +53,7 @@ class row_products {
     uint8_t *                    vectors;
 
     void dot(int which, int row, float * product) const {
-        traits->vec_dot(length, product, 0, matrix + row * row_bytes, 0, vectors + which * vector_bytes, 0, 1);
+        traits->vec_dot(length, product, 0, matrix + row * row_bytes, 0, vector(which), 0, 1);
     }
 
     // It may run past the matrix, which a prefetch is allowed to.

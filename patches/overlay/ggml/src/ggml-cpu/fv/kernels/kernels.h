@@ -80,6 +80,20 @@ struct fv_lookup {
                    float * y, size_t y_stride, void * scratch);
 };
 
+// Two of ggml's own types: blocks of 32 weights, each opening with an f16 scale.
+enum fv_block_type { FV_Q5_0, FV_Q8_0 };
+
+constexpr int FV_BLOCK_TYPE_BYTES[] = {22, 34};
+
+struct alignas(FV_LINE) fv_block_input {
+    int8_t  values[32];
+    int32_t excess[8]; // 16 times the sum of each four values, which Q5_0's stored weights add
+};
+
+// y[row] = weights . x, for consecutive rows.
+using fv_block_dot = void (*)(const uint8_t * rows, int n_rows, int n_blocks, const fv_block_input * x,
+                              const float * x_scales, float * y);
+
 // No kernel's result for one input depends on what else is in the batch or on how work is split.
 struct fv_kernels {
     const char * name;
@@ -119,6 +133,9 @@ struct fv_kernels {
 
     // Null unless it beats digit_matmul.
     const fv_lookup * lookup;
+
+    // Null on Arm, where ggml's sums run in another order.
+    fv_block_dot block_dot[2];
 };
 
 extern "C" {

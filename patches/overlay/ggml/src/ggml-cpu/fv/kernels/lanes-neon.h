@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#define FV_NO_BLOCK_DOT
+
 constexpr int WIDTH      = 16;
 constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
 

@@ -174,6 +174,32 @@ int index_select(const float * keys, int first, int n, float low, float high, in
     return count;
 }
 
+template <fv_block_type TYPE> int block_weight(const uint8_t * block, int i) {
+    if (TYPE == FV_Q8_0) {
+        return int8_t(block[2 + i]);
+    }
+    return (block[6 + i % 16] >> (i / 16 * 4) & 15) + (block[2 + i / 8] >> (i % 8) & 1) * 16 - 16;
+}
+
+template <fv_block_type TYPE>
+void block_dot(const uint8_t * block, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
+               float * y) {
+    for (int r = 0; r < n_rows; ++r) {
+        float sums[8] = {};
+        for (int b = 0; b < n_blocks; ++b, block += FV_BLOCK_TYPE_BYTES[TYPE]) {
+            const float scale = float_of(uint16_t(block[0] | block[1] << 8)) * x_scales[b];
+            for (int lane = 0; lane < 8; ++lane) {
+                int sum = 0;
+                for (int i = 4 * lane; i < 4 * lane + 4; ++i) {
+                    sum += block_weight<TYPE>(block, i) * x[b].values[i];
+                }
+                sums[lane] = std::fma(scale, float(sum), sums[lane]);
+            }
+        }
+        y[r] = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    }
+}
+
 void half_dot(const fv_half_rows * rows, const float * queries, size_t query_stride, int n_queries, float * scores) {
     for (int r = 0; r < rows->count; ++r, scores += FV_QUERIES) {
         const uint16_t * row = rows->base + rows->index[r] * rows->stride;

@@ -21,7 +21,12 @@ constexpr fv_kernels kernel_table(const char * name, const fv_lookup * by_lookup
             softmax,
             half_mix,
             read_lines,
-            by_lookup};
+            by_lookup,
+#ifdef FV_NO_BLOCK_DOT
+            {}};
+#else
+            {block_dot<FV_Q5_0>, block_dot<FV_Q8_0>}};
+#endif
 }
 
 } // namespace

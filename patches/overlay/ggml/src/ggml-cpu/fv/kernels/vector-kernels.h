@@ -7,5 +7,8 @@
 #include "vector-codes.h"
 #include "vector-index.h"
 #include "vector-ternary.h"
+#ifndef FV_NO_BLOCK_DOT
+#include "blocks-x86.h"
+#endif
 #include "table.h"
 // clang-format on

@@ -4,17 +4,24 @@ VENV   ?= .venv
 TORCH  ?= torch==2.13.0
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
 OUR_C := $(shell find patches/overlay tests -name '*.cpp' -o -name '*.h')
+PYTEST := $(VENV)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test lint format build
+.PHONY: demo test quick lint format build
 
 demo: build
 	examples/demo.sh demo
 
-test: lint build
+# The packages come first, since the builds share their objects through ccache.
+test:
 	.ci/system-packages
-	$(VENV)/bin/python -m pytest --durations=10
+	$(MAKE) lint build
+	$(PYTEST) --durations=10
+
+quick: lint
+	$(VENV)/bin/fv build
+	$(PYTEST) --quiet -m 'not slow'
 
 lint: $(VENV)/test-ready
 	$(VENV)/bin/ruff check .

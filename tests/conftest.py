@@ -3,11 +3,12 @@ import os
 
 import pytest
 import torch
-from frozen_vocab import convert
+from frozen_vocab import convert, index
 from frozen_vocab.llama.build import Build
 from safetensors.torch import save_file
-from support import tiny
-from support.commands import fv
+from support import real, tiny
+from support.commands import fv, run
+from support.ordinary import write_model
 from support.sharing import filled_once
 
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -48,6 +49,32 @@ def tiny_gguf(tiny_folder, tmp_path_factory):
         path = tmp_path_factory.mktemp("gguf") / f"{arm}.gguf"
         convert(tiny_folder(arm), path, outtype=outtype, ternary=ternary)
         return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real_gguf(shared):
+    def make(name, outtype="f16"):
+        def fill(folder):
+            convert(getattr(real, name)(), folder / f"{name}.gguf", outtype=outtype)
+
+        return shared(f"{name}-{outtype}", fill) / f"{name}.gguf"
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def indexed(shared, tools):
+    """Gives a seeded model with its index beside it. Every matrix, the head too, has the type asked for."""
+
+    def make(architecture="llama", kind="F16"):
+        def fill(folder):
+            model = write_model(folder / "f16.gguf", architecture)
+            run(tools / "llama-quantize", "--pure", "--output-tensor-type", kind, model, folder / "model.gguf", kind)
+            index(folder / "model.gguf")
+
+        return shared(f"indexed-{architecture}-{kind}", fill) / "model.gguf"
 
     return make
 

@@ -14,6 +14,8 @@ from frozen_vocab.checkpoint.config import PAPER
 from support.commands import FV, peak_megabytes, run
 from support.tiny import TOKENS, byte_level_json
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def huge(tmp_path_factory):

@@ -27,6 +27,7 @@ def test_the_list_of_variants():
 
 
 @pytest.mark.parametrize("variant", FLAGS)
+@pytest.mark.slow
 def test_variant(tmp_path, tools, variant):
     if variant in native_variants(tools):
         check_twin(tmp_path, variant, "c++", [*SANITIZERS, *FLAGS[variant].split()])

@@ -24,6 +24,7 @@ def test_collisions_are_counted(tmp_path):
     assert "Variance kept: 100.0%\nColliding codes: 7\n" in report
 
 
+@pytest.mark.slow
 def test_the_papers_figures_on_gemma(tmp_path):
     report = fv("codes", real.gemma(), tmp_path / "t.npz", "--pairs", real.gensim_data("wordsim353.tsv")).stdout
     assert "Variance kept: 92.3%\nColliding codes: 0\n" in report

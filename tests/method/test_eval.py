@@ -9,6 +9,8 @@ from support.commands import FV, fv, refusal, run
 from support.tiny import TOKENS, byte_level_json
 from tokenizers import Tokenizer
 
+pytestmark = pytest.mark.slow
+
 TEXT = "The value of the “object” is returned by the function."
 
 

@@ -9,6 +9,8 @@ from support.commands import fv, refusal
 from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, tensors_of, write_folder
 from tokenizers import Tokenizer
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["water", "waterfall", "fall river delta", "waterfall river", "naïve", "水循環", "c++", '<b>&"$x"']
 TEXT = 'water waterfalls, a waterfall river delta;  water\n waterf naïveté 水循環です c++ underwater <b>&"$x" '
 

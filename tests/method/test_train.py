@@ -14,6 +14,8 @@ from safetensors.numpy import load_file, save_file
 from support.commands import FV, fv, refusal
 from support.tiny import TOKENS
 
+pytestmark = pytest.mark.slow
+
 
 def record(folder):
     return json.loads((folder / "training.json").read_text())

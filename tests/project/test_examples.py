@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.commands import FV, fv, run
+from support.tiny import PROSE
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -45,3 +48,11 @@ def test_the_papers_tables_on_an_imitation_of_the_release(trained, donor, tmp_pa
     report = run(*command, env=ENVIRONMENT | {"TASKS": ""}).stdout
     assert (report.count("They agree"), report.count("words added"), report.count("loss per character")) == (3, 3, 4)
     assert "seen 10-99 times" in report
+
+
+def test_index_quality(indexed, tmp_path):
+    (text := tmp_path / "some text").write_text(PROSE[:2000], "utf-8")
+    report = run(EXAMPLES / "index_quality.sh", indexed(), text, env=ENVIRONMENT | {"CONTEXT": "128"}).stdout
+    same, divergence, name = report.splitlines()[1].split(maxsplit=2)
+    assert (float(same), name) == (100, str(text))
+    assert 0 < float(divergence) < 0.005

@@ -10,6 +10,8 @@ import frozen_vocab
 import pytest
 from support.commands import run
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

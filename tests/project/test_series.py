@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -69,6 +70,14 @@ def test_exporting_reproduces_the_series_and_takes_in_edits(tree, tmp_path):
     changed = {name for name, _ in files_of(copy).items() - files_of(SERIES.folder).items()}
     assert changed == {"0006-sampling-shortlist.patch", "overlay/src/fv/mine.h"}
     assert Series(copy).patched_files(pristine_source(SERIES.pin)) == files_of(tree)
+
+
+def test_the_public_headers_only_gain_enumerators():
+    """compile-less.cmake builds the tools against the untouched ones."""
+    files = [file for patch in SERIES.patches() for file in patch.files if "include/" in file.path]
+    changed = [line.value for file in files for hunk in file for line in hunk if not line.is_context]
+    assert changed
+    assert [line for line in changed if not re.fullmatch(r" *(\w+_FV_\w+|GGML_TYPE_COUNT) *= \d+,\n", line)] == []
 
 
 def test_the_series_stays_small():

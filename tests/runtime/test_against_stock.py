@@ -4,6 +4,8 @@ import pytest
 from frozen_vocab.llama.server import serving
 from support.commands import run
 
+pytestmark = pytest.mark.slow
+
 SAMPLING = {
     "default": {},
     "greedy": {"temperature": 0},

@@ -39,6 +39,7 @@ def test_odd_shapes(tmp_path, arm, shape):
 
 
 @pytest.mark.parametrize("arm", "BC")
+@pytest.mark.slow
 def test_the_papers_shape_with_no_config(tmp_path, arm):
     tensors = tensors_of(arm, PAPER, PAPER_VOCABULARY, PAPER_BITS)
     torch.save({"model": tensors, "arm": arm}, source := tmp_path / "step_07820.pt")
@@ -108,6 +109,7 @@ def test_a_prior_too_wide_for_16_bits(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["smollm", "gemma"])
+@pytest.mark.slow
 def test_real_weights(real_gguf, name):
     folder = getattr(real, name)()
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(" ".join(PROSE[:9000].split())).ids[:560]

@@ -128,6 +128,7 @@ def test_a_context_shift_keeps_generating(tools, tiny_gguf, arm):
     assert re.search(r"/ +600 runs", run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stderr)
 
 
+@pytest.mark.slow
 def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path):
     models = [tiny_gguf("A"), tiny_gguf("C")]
     report = json.loads(fv("bench", *models, "-r", 2, "--json", "--plot", tmp_path / "plot.png").stdout)

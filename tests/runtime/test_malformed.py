@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 from frozen_vocab.formats.types import FrozenType
 from frozen_vocab.llama.build import Build
+from frozen_vocab.llama.tools import with_index
 from gguf import GGMLQuantizationType as Ggml
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run
 from support.gguf_edit import edited
+from support.indexed import DAMAGE, index_of, logits_of
 from support.kernels import native_variants
 from support.tiny import TOKENS, WIDE, tensors_of, write_folder
+
+pytestmark = pytest.mark.slow
 
 _FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # ggml measures a graph by stepping a null pointer, which is upstream's and harmless.
@@ -53,6 +57,23 @@ def test_large_batches_of_a_wide_model_run_clean(sanitized, tools, tmp_path, mon
     ids = random_tokens(60, TOKENS)
     found = llama_logits(tmp_path / "c.gguf", ids, batch=60, threads=2, tools=sanitized)
     assert rms_error(found, reference_logits(tmp_path, ids)) <= LIMITS["C"]
+
+
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 5), (7, 2)])
+def test_an_indexed_model_runs_clean(sanitized, indexed, batch, threads):
+    model, ids = indexed("phi2", "Q5_0"), random_tokens(7, TOKENS)
+    options = {"batch": batch, "threads": threads, "tools": sanitized}
+    found, wanted = (logits_of(model, ids, index_of(model), exact=exact, **options) for exact in (False, True))
+    assert 0.03 < np.mean(found == wanted) < 0.5
+    assert np.array_equal(found.argmax(1), wanted.argmax(1))
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_index_runs_clean(sanitized, indexed, tmp_path, damage):
+    change, words = DAMAGE[damage]
+    (tmp_path / "index").write_bytes(change(index_of(indexed()).read_bytes()))
+    (line,) = run(sanitized / "fv-probe", indexed(), env=with_index(tmp_path / "index")).stderr.splitlines()
+    assert words in line
 
 
 def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):

@@ -111,6 +111,7 @@ def test_a_borrowed_tokenizer_brings_no_chat_settings(tmp_path, borrowed):
 
 
 @pytest.mark.parametrize("name", ["smollm", "gemma"])
+@pytest.mark.slow
 def test_real_tokenizers(real_gguf, stock_tools, name):
     original = Tokenizer.from_file(str(getattr(real, name)() / "tokenizer.json"))
     wanted = [encoding.ids for encoding in original.encode_batch(TEXTS)]

@@ -29,7 +29,8 @@ def command(
 ) -> None:
     """Compare models' speed, memory and size. Ratios are to the first.
 
-    A model that has a code index runs both without and with it. With no MODEL, it compares seeded random A, B and C at the paper's shape.
+    A model that has a code index runs both without and with it.
+    With no MODEL, it compares seeded random A, B and C at the paper's shape.
     """
     from ..llama.bench import compare
     from ..llama.machine import default_threads

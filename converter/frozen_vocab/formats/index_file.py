@@ -35,7 +35,7 @@ class Tables:
     packed_codes: Array
     prior: Array
     scale: Array
-    spread: Array  # the standard deviation of that estimate's error
+    spread: Array  # the standard deviation of the part of the product that the code misses
     map: Array
     mean_state: Array
     mean_row: Array
@@ -125,6 +125,8 @@ def describe(path: Path, model: GgufFile | None) -> IndexInfo:
         bits = file.value("code_bits")
         if file.tensors.keys() != set(_TENSORS) or file.value("checksum") != _checksum(list(map(file.data, _TENSORS))):
             raise FrozenVocabError("it is damaged")
+        if file.tensors["codes"].shape[-1] != bits:
+            raise FrozenVocabError("its key code_bits is damaged")
         if model is None:
             raise FrozenVocabError("its model is not beside it")
         if file.value("model_fingerprint") != fingerprint(open_shards(model), file.value("head")):

@@ -63,7 +63,7 @@ def index(
         with progress(None, "Sampling", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
 
             def advance(share: float) -> None:
-                bar.update(min(share, bar.total - bar.n))
+                bar.update(min(share, 100 - bar.n))
 
             name, states = sampler.states(_STATES, lambda share: advance(60 * share))
             bar.set_description("Fitting")

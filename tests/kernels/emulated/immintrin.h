@@ -17,6 +17,11 @@ template <class To, class Part, class From, class F> To by_halves(From from, F c
     return to;
 }
 
+// SIMDe 0.7 keeps a byte whose sign is given as zero.
+#undef _mm256_sign_epi8
+#define _mm256_sign_epi8(a, b)                                                                                         \
+    _mm256_andnot_si256(_mm256_cmpeq_epi8(b, _mm256_setzero_si256()), simde_mm256_sign_epi8(a, b))
+
 #undef _mm512_madd_epi16
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepi16_epi32

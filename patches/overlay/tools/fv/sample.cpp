@@ -87,7 +87,7 @@ llama_context_ptr new_context(llama_model * model, const llama_context_params & 
     return ctx;
 }
 
-// Adds one token to each text.
+// Adds one token to each text. Some architectures cannot build a graph with no logits, so the first always has them.
 void decode(llama_context * ctx, const std::vector<llama_token> & tokens, llama_pos position, bool with_logits) {
     const std::unique_ptr<llama_batch_ext, void (*)(llama_batch_ext *)> batch(llama_batch_ext_init(ctx),
                                                                               llama_batch_ext_free);
@@ -95,7 +95,7 @@ void decode(llama_context * ctx, const std::vector<llama_token> & tokens, llama_
         const llama_pos on_every_axis[4] = {position, position, position, 0};
         llama_batch_ext_add_token(batch.get(), text, tokens[text]);
         llama_batch_ext_set_pos(batch.get(), text, on_every_axis);
-        llama_batch_ext_set_output_logits(batch.get(), text, with_logits);
+        llama_batch_ext_set_output_logits(batch.get(), text, with_logits || text == 0);
     }
     require(llama_process(ctx, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
     llama_synchronize(ctx);

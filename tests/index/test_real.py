@@ -1,0 +1,78 @@
+"""Real weights, on text that tuned nothing."""
+
+import json
+import os
+import re
+
+import numpy as np
+import pytest
+from frozen_vocab.llama.probe import Probe
+from frozen_vocab.llama.server import serving
+from support import real
+from support.commands import FV, peak_megabytes, run
+from support.indexed import divergences, index_of
+
+pytestmark = pytest.mark.slow
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}, "year": {"type": "integer"}, "ωμέγα": {"enum": ["жук", "猫", "قمر"]}},
+    "required": ["city", "year", "ωμέγα"],
+}
+
+
+@pytest.fixture(scope="session")
+def real_indexed(tools, shared, real_gguf):
+    def make(name):
+        def fill(folder):
+            (folder / "model.gguf").symlink_to(real.gemma_gguf() if name == "gemma" else real_gguf(name, "q8_0"))
+            (folder / "peak").write_text(str(peak_megabytes(*FV, "index", folder / "model.gguf")))
+
+        return shared(f"indexed-{name}", fill) / "model.gguf"
+
+    return make
+
+
+@pytest.mark.parametrize("name", ["gemma", "smollm"])
+def test_size_and_quality(real_indexed, name):
+    model, same = real_indexed(name), []
+    assert index_of(model).stat().st_size <= 22e6
+    assert float((model.parent / "peak").read_text()) <= 2000
+    with Probe(model, 64, 16) as plain, Probe(model, 64, 16, index=index_of(model)) as indexed:
+        for kind, path in real.held_out_texts().items():
+            ids = plain.encode(path.read_text("utf-8")[:2000], as_prompt=True)[:64]
+            wanted, found = (np.stack(list(probe.logits(ids))) for probe in (plain, indexed))
+            assert 0 < divergences(found, wanted).mean() <= 0.005, kind
+            same += list(found.argmax(1) == wanted.argmax(1))
+    assert np.mean(same) >= 0.998
+
+
+def test_gemma_gives_stocks_tokens_under_constraints(tools, stock_tools, real_indexed):
+    model, flags = real_indexed("gemma"), ["-c", 512, "-np", 1]
+    rare = np.random.default_rng(0).integers(100_000, 250_000, 30).tolist()
+    request = {"prompt": "The oldest city is", "n_predict": 20, "temperature": 0, "return_tokens": True}
+    request |= {"cache_prompt": False}
+    with serving(tools, model, flags, index_of(model)) as indexed, serving(stock_tools, model, flags) as stock:
+        leaders = stock.request("/completion", request | {"n_probs": 3000, "n_predict": 1})
+        for settings in (
+            {},
+            {"grammar": "root ::= [а-я]{60}"},
+            {"json_schema": SCHEMA},
+            {"logit_bias": [[token, 40] for token in rare]},
+            {"logit_bias": [[each["id"], False] for each in leaders["completion_probabilities"][0]["top_logprobs"]]},
+        ):
+            found, wanted = (server.request("/completion", request | settings)["tokens"] for server in (indexed, stock))
+            assert found == wanted != [], json.dumps(settings)[:60]
+
+
+def test_perplexity_and_embeddings_are_unchanged(tools, real_indexed):
+    model, text = real_indexed("smollm"), real.held_out_texts()["English"]
+    perplexities, embeddings = [], []
+    for index in (index_of(model), None):
+        command = [tools / "llama-perplexity", "-m", model, "-f", text, "-c", 128, "--chunks", 2]
+        report = run(*command, env=os.environ | {"FV_INDEX": str(index or "off")})
+        perplexities.append(re.search(r"Final estimate: (.*)", report.stdout + report.stderr)[1])
+        with serving(tools, model, ["--embeddings", "--pooling", "none", "-c", 256], index) as server:
+            embeddings.append(server.request("/embeddings", {"input": "The water cycle"})[0]["embedding"])
+    assert perplexities[0] == perplexities[1]
+    assert embeddings[0] == embeddings[1]

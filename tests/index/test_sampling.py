@@ -1,0 +1,121 @@
+"""Estimates never decide between tokens: the index against the plain head, on seeded weights."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from frozen_vocab.llama.server import serving
+from support.commands import run
+from support.indexed import complete, index_of, logits_of
+from support.ordinary import N_SPECIAL, TOKENS, word
+
+PROMPT = [1, 700, 9000, 4321]
+SOME = np.random.default_rng(0).choice(np.arange(N_SPECIAL, TOKENS), 40, replace=False).tolist()
+GRAMMAR = "root ::= (" + " | ".join(f'"{word(token)}"' for token in SOME) + "){99}"
+NO_CUTS = {"top_k": 0, "top_p": 1, "min_p": 0}
+SETTINGS = {
+    "greedy": {},
+    "default sampling": {"temperature": 0.8},
+    "grammar": {"grammar": GRAMMAR},
+    "wide grammar": {"grammar": 'root ::= (" a" [a-c] [a-z] [a-z]){99}'},
+    "schema": {"json_schema": {"type": "array", "items": {"type": "integer"}, "minItems": 30}},
+    "lifts": {"logit_bias": [[token, 60] for token in SOME]},
+    "lifts and samples": {"logit_bias": [[token, 60] for token in SOME], "temperature": 1},
+    "bans all but a few": {"logit_bias": [[token, False] for token in range(TOKENS) if token not in SOME]},
+    "bans half": {"logit_bias": [[token, -99] for token in range(0, TOKENS, 2)]},
+    "penalties": {"repeat_penalty": 3, "presence_penalty": 9},
+    "rewards": {"presence_penalty": -60},
+    "dry": {"dry_multiplier": 5, "dry_allowed_length": 1},
+    "hot": NO_CUTS | {"temperature": 5},
+    "hot before min-p": {"samplers": ["temperature", "min_p"], "temperature": 9},
+    "top-n-sigma": NO_CUTS | {"top_n_sigma": 3, "temperature": 1},
+    "typical": NO_CUTS | {"typical_p": 0.5, "temperature": 1},
+}
+
+
+@pytest.fixture(
+    scope="module", params=["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gemma2", "phi2"))]
+)
+def servers(request, tools, indexed):
+    model, flags = indexed(request.param), ["-c", 1024, "-np", 4, "--no-kv-unified"]
+    with serving(tools, model, flags, index_of(model)) as with_index, serving(tools, model, flags) as plain:
+        yield with_index, plain
+
+
+def ask(servers, **settings):
+    request = {"prompt": PROMPT, "n_predict": 16, "temperature": 0, "seed": 7, "return_tokens": True}
+    return [server.request("/completion", request | {"cache_prompt": False} | settings) for server in servers]
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_the_same_tokens(servers, settings):
+    found, wanted = ask(servers, **SETTINGS[settings])
+    assert len(wanted["tokens"]) > 5
+    assert found["tokens"] == wanted["tokens"]
+
+
+@pytest.mark.parametrize("count", [1, 100, 5000])
+def test_banning_the_leaders(servers, count):
+    first = ask(servers, n_probs=count, n_predict=1)[1]["completion_probabilities"][0]["top_logprobs"]
+    found, wanted = ask(servers, logit_bias=[[entry["id"], False] for entry in first])
+    assert found["tokens"] == wanted["tokens"] != []
+
+
+@pytest.mark.parametrize(("count", "tolerance"), [(10, 0.02), (3000, 1e-4)])
+def test_probabilities(servers, count, tolerance):
+    found, wanted = (
+        [entry["logprob"] for step in answer["completion_probabilities"] for entry in step["top_logprobs"]]
+        for answer in ask(servers, n_probs=count, n_predict=4)
+    )
+    assert len(wanted) == 4 * count
+    assert found == pytest.approx(wanted, abs=tolerance)
+    assert count > 10 or found != wanted  # or the index was not in use
+
+
+def test_mirostat_runs(servers):
+    assert len(ask(servers, mirostat=2, temperature=1, ignore_eos=True)[0]["tokens"]) == 16
+
+
+def test_four_slots_under_a_grammar(servers):
+    prompts = [[1, *range(500 * n, 500 * n + n)] for n in (3, 1, 4, 2)]
+    found, wanted = ([one["tokens"] for one in answer] for answer in ask(servers, prompt=prompts, grammar=GRAMMAR))
+    assert found == wanted
+    assert len(set(map(tuple, wanted))) == 4
+
+
+def test_speculative_decoding(tools, indexed):
+    model = indexed("llama", "F32")
+    flags = ["-c", 512, "-md", indexed("llama", "Q8_0"), "--spec-type", "draft-simple", "--spec-draft-p-min", 0]
+    with serving(tools, model, flags, index_of(model)) as drafting, serving(tools, model, ["-c", 512]) as plain:
+        for settings in ({}, {"grammar": GRAMMAR}):
+            found, wanted = ask([drafting, plain], **settings)
+            assert found["tokens"] == wanted["tokens"]
+            assert settings or found["timings"]["draft_n_accepted"] > 0
+
+
+def test_backend_sampling(tools, indexed):
+    lifts = [flag for token in SOME for flag in ("--logit-bias", f"{token}+60")]
+    text, (_, line) = complete(tools, indexed(), "--backend-sampling", *lifts)
+    assert "plain head, because a backend sampler" in line
+    assert text == complete(tools, indexed(), *lifts, FV_INDEX="off")[0]
+    with serving(tools, indexed(), ["-bs"], index_of(indexed())) as backend, serving(tools, indexed()) as plain:
+        found, wanted = ask([backend, plain])
+        assert found["tokens"] == wanted["tokens"] != []
+
+
+def test_the_bindings(tools, indexed):
+    def answers(index):
+        settings = os.environ | {"LLAMA_CPP_LIB_PATH": str(tools), "FV_INDEX": index}
+        script = Path(__file__).with_name("bindings.py")
+        result = run(sys.executable, script, indexed(), json.dumps([PROMPT, SOME, GRAMMAR]), env=settings)
+        return json.loads(result.stdout), result.stderr
+
+    (found, log), (wanted, _) = answers(""), answers("off")
+    assert "code index: using" in log
+    assert found["texts"] == wanted["texts"]
+    assert found["estimated"] == {"interleaved": [True] * 6, "in pieces": [False] * 17, "alone": [True]}
+    assert np.array(found["logits"]) == pytest.approx(np.array(wanted["logits"]), abs=0.02)
+    assert wanted["logits"][-1] == pytest.approx(logits_of(indexed(), [1])[0, SOME], abs=0.02)

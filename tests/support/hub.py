@@ -1,0 +1,51 @@
+"""A stand-in for the Hub on loopback, which serves one folder as every repository."""
+
+import contextlib
+import hashlib
+import http.server
+import json
+import os
+import threading
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        path, root = self.path.split("?")[0], self.server.root
+        if "/lab/missing" in path:
+            return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
+        if "/tree/" in path:
+            files = [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
+            return self.answer(
+                200, json.dumps([{"type": "file", "path": n, "size": 1, "oid": "0"} for n in files]).encode()
+            )
+        if "/lab/gated" in path:
+            return self.answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
+        name = path.partition("/resolve/")[2].partition("/")[2]
+        if not (root / name).is_file():
+            return self.answer(404, b"{}")
+        self.server.fetched.add(name)
+        data = (root / name).read_bytes()
+        self.answer(200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": "a" * 40})
+
+    do_HEAD = do_GET
+
+    def answer(self, status, body, headers=()):
+        self.send_response(status)
+        for header in (dict(headers) | {"Content-Length": str(len(body))}).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+
+@contextlib.contextmanager
+def serving_hub(root):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.root, server.fetched = root, set()
+        server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(root.parent / "cache"),
+            "NO_PROXY": "*",
+        }
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -49,14 +49,16 @@ class indexed_head_op : op {
           mapped(memory.shared<float>(size_t(n_tokens) * index.bits)),
           keys(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           samples(memory.shared<float>(size_t(n_tokens) * n_samples)),
-          leads(memory.shared<lead>(size_t(n_tokens) * n_parts * 2)) {}
+          leads(memory.shared<lead>(size_t(n_tokens) * n_parts * 2)),
+          errors(memory.shared<squares>(size_t(n_tokens) * n_parts)) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
         map_states(threads, kernels);
         threads.barrier();
         estimate(threads, kernels);
         threads.barrier();
-        // The first round shows how large a logit has to be to matter, and the second takes all that might be.
+        // The first round shows how large a logit has to be to matter, and how far off this state's estimates are.
+        // The second takes all that might matter.
         for (int t = 0; t < n_tokens; ++t) {
             bars[t] = first_bar(t);
         }
@@ -77,9 +79,11 @@ class indexed_head_op : op {
     static constexpr float REACH = 3.0f; // from an estimate to its key
     static constexpr float LIFT  = 0.4f; // added to an estimate that stays, which gives the tail its true mass
     static constexpr float DOUBT = 1.5f; // from the last key computed to the logit that is trusted
+    static constexpr float USUAL = 1.2f; // the first round's RMS error; past it, the reach grows in proportion
 
-    static constexpr float LEAST_PROBABILITY = 6e-6f; // that a token's key must stand for
+    static constexpr float LEAST_PROBABILITY = 8e-6f; // that a token's key must stand for
     static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
+    static constexpr int   MOST_ROWS         = 32768; // only nonsense leaves much weight beyond so many
 
     static constexpr int MAP_ROWS     = 32;
     static constexpr int TILE_TOKENS  = 256; // their codes stay in the first-level cache for a whole batch
@@ -89,6 +93,12 @@ class indexed_head_op : op {
     struct bar {
         float low, high; // keys in [low, high) are computed
         float lowest;
+        float margin; // that this state's errors add to every key
+    };
+
+    struct squares {
+        float errors  = 0;
+        float spreads = 0;
     };
 
     // The best of some exact logits, and the sum of exp(logit - best).
@@ -118,7 +128,8 @@ class indexed_head_op : op {
     float *         mapped;
     float *         keys;
     float *         samples;
-    lead *          leads; // [state][round][part]
+    lead *          leads;  // [state][round][part]
+    squares *       errors; // [state][part], from the first round
 
     const float * state(int t) const { return row(out->src[1], t); }
 
@@ -177,22 +188,40 @@ class indexed_head_op : op {
 
     bar first_bar(int t) const {
         const int fewest = std::min(index.fewest_rows() / SAMPLE_EVERY, n_samples - 1);
-        const int most   = std::max(n_samples / MOST_ROWS_DIVISOR, fewest);
+        const int most   = std::max(std::min(n_samples / MOST_ROWS_DIVISOR, MOST_ROWS / SAMPLE_EVERY), fewest);
         std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
         std::nth_element(ordered, ordered + most, ordered + n_samples, std::greater<float>());
         std::nth_element(ordered, ordered + fewest, ordered + most, std::greater<float>());
-        return {ordered[fewest], INFINITY, ordered[most]};
+        return {ordered[fewest], INFINITY, ordered[most], 0};
+    }
+
+    float margin_of(int t) const {
+        squares sum;
+        std::for_each_n(errors + t * n_parts, n_parts,
+                        [&](const squares & part) { sum = {sum.errors + part.errors, sum.spreads + part.spreads}; });
+        const float excess = std::sqrt(sum.errors / sum.spreads) - USUAL;
+        return excess > 0 ? excess * REACH * index.typical_spread : 0;
     }
 
     bar second_bar(int t, const bar & first) const {
         const lead  best   = lead_of(t, 1);
-        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
+        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY), margin = margin_of(t);
         float       low = first.lowest, high = first.low;
         for (int halving = 0; halving < 16; ++halving) {
-            const float middle                                    = (low + high) / 2;
-            (job.finish.after_bias(middle) < wanted ? low : high) = middle;
+            const float middle                                             = (low + high) / 2;
+            (job.finish.after_bias(middle + margin) < wanted ? low : high) = middle;
         }
-        return {high, first.low, first.lowest};
+        return {high, first.low, first.lowest, margin};
+    }
+
+    squares compare(int t, const int32_t * tokens, const float * products, int count) const {
+        squares sum;
+        for (int i = 0; i < count; ++i) {
+            const float spread = ggml_fp16_to_fp32(index.spread[tokens[i]]);
+            const float error  = products[i] - (row(out, t)[tokens[i]] - LIFT * spread);
+            sum                = {sum.errors + error * error, sum.spreads + spread * spread};
+        }
+        return sum;
     }
 
     void compute_between_bars(team & threads, const fv_kernels & kernels, int round) const {
@@ -206,6 +235,9 @@ class indexed_head_op : op {
                 const int count  = kernels.index_select(keys + size_t(t) * padded_vocab, first, length, bars[t].low,
                                                         bars[t].high, tokens);
                 head.scattered(t, tokens, count, products);
+                if (round == 0) {
+                    errors[t * n_parts + part] = compare(t, tokens, products, count);
+                }
                 lead best;
                 for (int i = 0; i < count; ++i) {
                     row(out, t)[tokens[i]] = products[i];
@@ -226,7 +258,7 @@ class indexed_head_op : op {
         ggml_fv_index_row & kept = job.rows[t];
         kept.has_estimates       = true;
         kept.leader              = lead_of(t, 2).token;
-        kept.trusted             = job.finish.after_bias(bars[t].low + DOUBT * index.typical_spread);
+        kept.trusted             = job.finish.after_bias(bars[t].low + bars[t].margin + DOUBT * index.typical_spread);
         kept.state.assign(state(t), state(t) + index.width);
     }
 };

@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 from frozen_vocab import convert, index
-from frozen_vocab.llama.build import Build
+from frozen_vocab.building.build import Build
 from safetensors.torch import save_file
 from support import real, tiny
 from support.commands import fv, run

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from .errors import FrozenVocabError
 
 if TYPE_CHECKING:
-    from .export.read import ModelInfo, TensorInfo, inspect, read_tensor
     from .export.write import convert
     from .formats.index_file import IndexInfo
     from .indexing.make import IndexReport, index
-    from .method.verify import Agreement, Verification, verify
+    from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
+    from .verification import Agreement, Verification, verify
 
 __all__ = [
     "Agreement",
@@ -32,8 +32,8 @@ _HOMES = {
     "convert": ".export.write",
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
-    **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".export.read"),
-    **dict.fromkeys(("Agreement", "Verification", "verify"), ".method.verify"),
+    **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),
+    **dict.fromkeys(("Agreement", "Verification", "verify"), ".verification"),
 }
 
 

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 import pytest
-from frozen_vocab.llama.probe import Probe
-from frozen_vocab.llama.server import serving
+from frozen_vocab.runtime.probe import Probe
+from frozen_vocab.runtime.server import serving
 from support import real
 from support.commands import FV, peak_megabytes, run
 from support.indexed import divergences, index_of

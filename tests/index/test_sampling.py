@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from frozen_vocab.llama.server import serving
+from frozen_vocab.runtime.server import serving
 from support.commands import run
 from support.indexed import complete, index_of, logits_of
 from support.ordinary import N_SPECIAL, TOKENS, word

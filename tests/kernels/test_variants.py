@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from frozen_vocab.llama.series import Series
+from frozen_vocab.building.series import Series
 from support.commands import run
 from support.kernels import native_variants
 

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from frozen_vocab.llama.probe import Probe
+from frozen_vocab.runtime.probe import Probe
 from safetensors.numpy import load_file
 from support import real
 from support.commands import fv, refusal

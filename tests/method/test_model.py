@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from frozen_vocab.method import loss
-from frozen_vocab.method.model import TernaryLinear
+from frozen_vocab.pytorch import loss
+from frozen_vocab.pytorch.model import TernaryLinear
 from support.agreement import random_tokens, reference_logits
 from support.tiny import BITS, TINY, TOKENS, tensors_of
 from transformers import AutoConfig, AutoModelForCausalLM

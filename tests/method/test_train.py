@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from frozen_vocab import inspect
 from frozen_vocab.formats.prior import from_counts
-from frozen_vocab.method.corpus import Rows
+from frozen_vocab.training.corpus import Rows
 from safetensors.numpy import load_file, save_file
 from support.commands import FV, fv, refusal
 from support.tiny import TOKENS

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from frozen_vocab.llama import build, series
+from frozen_vocab.building import build, series
 from support.commands import fv, refusal, run
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)
@@ -73,7 +73,7 @@ def test_a_killed_build_does_not_look_finished(kernel, tmp_path):
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / "hold").touch()
     script = (
-        "import pathlib, sys; from frozen_vocab.llama import build, series;"
+        "import pathlib, sys; from frozen_vocab.building import build, series;"
         "series._default_folder = lambda: pathlib.Path(sys.argv[1]); build.Build(targets=('tool',)).ensure()"
     )
     with subprocess.Popen([sys.executable, "-c", script, kernel.parents[1]], start_new_session=True) as process:

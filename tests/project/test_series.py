@@ -2,8 +2,8 @@ import re
 import shutil
 
 import pytest
-from frozen_vocab.llama.series import Series
-from frozen_vocab.llama.source import pristine_source
+from frozen_vocab.building.series import Series
+from frozen_vocab.building.source import pristine_source
 from support.commands import fv, refusal, run
 
 SERIES = Series()

@@ -1,7 +1,7 @@
 """Our C++ compiles with no warning. llama.cpp's own headers count as the system's."""
 
 import pytest
-from frozen_vocab.llama.series import Series
+from frozen_vocab.building.series import Series
 from support.commands import run
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 """The patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
 
 import pytest
-from frozen_vocab.llama.server import serving
+from frozen_vocab.runtime.server import serving
 from support.commands import run
 
 pytestmark = pytest.mark.slow

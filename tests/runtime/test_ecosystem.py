@@ -10,8 +10,8 @@ import openai
 import pytest
 import torch
 from frozen_vocab.checkpoint.load import Hints, load_checkpoint
-from frozen_vocab.llama.server import HOST, serving
-from frozen_vocab.method.model import load_model
+from frozen_vocab.pytorch.model import load_model
+from frozen_vocab.runtime.server import HOST, serving
 from support.commands import FV, fv, run
 from support.tiny import PROSE, byte_level_json
 from tokenizers import Tokenizer

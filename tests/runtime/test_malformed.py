@@ -6,9 +6,9 @@ import frozen_vocab
 import gguf
 import numpy as np
 import pytest
+from frozen_vocab.building.build import Build
 from frozen_vocab.formats.types import FrozenType
-from frozen_vocab.llama.build import Build
-from frozen_vocab.llama.tools import with_index
+from frozen_vocab.runtime.tools import with_index
 from gguf import GGMLQuantizationType as Ggml
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run

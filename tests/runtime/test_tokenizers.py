@@ -4,12 +4,12 @@ import json
 
 import pytest
 import sentencepiece
-from frozen_vocab.checkpoint.location import locate
-from frozen_vocab.checkpoint.pipeline import build_tokenizer
-from frozen_vocab.checkpoint.tokenizer import read_tokenizer
-from frozen_vocab.checkpoint.tokenizer_json import PRE_TOKENIZERS
 from frozen_vocab.formats.gguf_file import GgufFile
-from frozen_vocab.llama.probe import Probe
+from frozen_vocab.location import locate
+from frozen_vocab.runtime.probe import Probe
+from frozen_vocab.tokenizer.from_json import PRE_TOKENIZERS
+from frozen_vocab.tokenizer.pipeline import build_tokenizer
+from frozen_vocab.tokenizer.read import read_tokenizer
 from gguf import TokenType
 from support import real
 from support.commands import fv, run

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 from frozen_vocab.checkpoint.load import Hints, load_checkpoint
-from frozen_vocab.llama.probe import Probe
-from frozen_vocab.method.model import load_model
+from frozen_vocab.pytorch.model import load_model
+from frozen_vocab.runtime.probe import Probe
 
 # RMS error in nats, for logits with a standard deviation of about 3.
 LIMITS = {"A": 0.03, "B": 0.03, "C": 0.3}

@@ -4,7 +4,7 @@ import os
 import struct
 
 import numpy as np
-from frozen_vocab.llama.probe import Probe
+from frozen_vocab.runtime.probe import Probe
 from scipy.special import log_softmax
 
 from .commands import run

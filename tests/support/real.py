@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 from frozen_vocab import read_tensor
-from frozen_vocab.checkpoint.config import PAPER
+from frozen_vocab.building.source import cache_folder
+from frozen_vocab.design.config import PAPER
 from frozen_vocab.export.tensors import gguf_name
-from frozen_vocab.llama.source import cache_folder
 from huggingface_hub import snapshot_download
 from safetensors.numpy import save_file
 

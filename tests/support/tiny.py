@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 
 import sentencepiece
 import torch
-from frozen_vocab.checkpoint.config import BodyConfig
+from frozen_vocab.design.config import BodyConfig
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 

@@ -9,19 +9,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..design.config import PAPER, PAPER_TOKENIZER, PAPER_VOCABULARY, BodyConfig, describes_body, parse_config
 from ..errors import FrozenVocabError, listed
 from ..files import read_json
+from ..formats.limits import MAX_VOCABULARY, check_bits, check_limit
 from ..formats.types import Array
+from ..location import Location, locate
 from ..progress import log
-from .config import PAPER, PAPER_TOKENIZER, PAPER_VOCABULARY, BodyConfig, describes_body, parse_config
-from .limits import MAX_VOCABULARY, check_bits, check_limit
-from .location import Location, locate
+from ..tokenizer.read import find_tokenizer, read_tokenizer
+from ..tokenizer.vocabulary import Vocabulary
 from .provenance import Provenance, read_provenance
 from .readers import Contents, find_weights, open_contents
 from .table import CodeTable, find_release_table, pack_table, read_prior, read_table, release_files
 from .tensor import Tensor
-from .tokenizer import find_tokenizer, read_tokenizer
-from .vocabulary import Vocabulary
 
 StrPath: TypeAlias = str | os.PathLike[str]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from ..location import HubPath, Location
 from ..progress import log
-from .location import HubPath, Location
 
 
 @dataclass(frozen=True)

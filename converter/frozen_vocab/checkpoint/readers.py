@@ -17,7 +17,7 @@ import safetensors
 from ..errors import FrozenVocabError, listed, reading
 from ..files import check_readable, read_json
 from ..formats.types import Array
-from .location import Location
+from ..location import Location
 from .tensor import Tensor
 
 _SAFETENSORS_TYPES = {

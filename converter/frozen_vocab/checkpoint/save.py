@@ -9,9 +9,9 @@ import safetensors.numpy
 from ..errors import FrozenVocabError
 from ..files import replacing, write_json
 from ..formats.types import Array
+from ..tokenizer.pipeline import build_tokenizer
+from ..tokenizer.vocabulary import Vocabulary
 from .load import HEAD, RELEASE_NAMES, Checkpoint
-from .pipeline import build_tokenizer
-from .vocabulary import Vocabulary
 
 WEIGHTS_FILE = "model.safetensors"
 COUNTS_FILE = "token_counts.npy"

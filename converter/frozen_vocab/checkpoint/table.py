@@ -8,9 +8,9 @@ import numpy as np
 
 from ..errors import FrozenVocabError, listed
 from ..formats import prior as prior_format
+from ..formats.limits import MAX_VOCABULARY, check_bits, check_limit
 from ..formats.types import Array
-from .limits import MAX_VOCABULARY, check_bits, check_limit
-from .location import Location
+from ..location import Location
 from .readers import open_contents
 from .tensor import Tensor
 

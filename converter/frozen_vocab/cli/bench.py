@@ -32,8 +32,8 @@ def command(
     A model that has a code index runs both without and with it.
     With no MODEL, it compares seeded random A, B and C at the paper's shape.
     """
-    from ..llama.bench import compare
-    from ..llama.machine import default_threads
+    from ..benchmark.compare import compare
+    from ..machine import default_threads
 
     if kernels and (models or plot):
         raise click.UsageError("--kernels takes no MODEL and draws no plot.")
@@ -53,8 +53,8 @@ def command(
 
 
 def _time_kernels(threads: int, as_json: bool) -> None:
-    from ..llama.build import Build
-    from ..llama.measures import kernel_rates
+    from ..benchmark.measures import kernel_rates
+    from ..building.build import Build
 
     rates = kernel_rates(Build().ensure(), threads)
     if as_json:
@@ -69,7 +69,7 @@ def _time_kernels(threads: int, as_json: bool) -> None:
 
 
 def _headings(report: Report) -> dict[str, str]:
-    from ..llama.bench import FULL_MEASURES
+    from ..benchmark.compare import FULL_MEASURES
 
     taken = {key: f"{m.label}, {m.unit}" for key, m in FULL_MEASURES.items() if key in report["models"][0]}
     return taken | {"file_size": "file size, MB"}

@@ -11,6 +11,6 @@ def command(stock: bool, jobs: int | None) -> None:
 
     FV_CACHE moves the cache, and FV_CMAKE_ARGS adds CMake options.
     """
-    from ..llama.build import Build
+    from ..building.build import Build
 
     click.echo(Build(stock).ensure(jobs))

@@ -18,9 +18,9 @@ def command(source: str, output: Path, bits: int, pairs: Path | None, tokenizer:
 
     DONOR is a model's folder, weight file, GGUF or Hub id.
     """
-    from ..checkpoint.donor import load_donor
-    from ..method.codes import count_collisions, derive_table
-    from ..method.word_pairs import correlations, read_pairs
+    from ..codes.derive import count_collisions, derive_table
+    from ..codes.donor import load_donor
+    from ..codes.word_pairs import correlations, read_pairs
 
     check_output(output, force, [Path(source)])
     donor = load_donor(source)

@@ -59,10 +59,10 @@ def _evaluate(
     **hints: str | None,
 ) -> list[Result]:
     from ..checkpoint.load import Hints
-    from ..checkpoint.location import locate
     from ..checkpoint.save import VALIDATION_FILE
-    from ..method.evaluate import find_beside, find_counts, measure_losses
-    from ..method.scorers import open_model
+    from ..evaluation.losses import find_beside, find_counts, measure_losses
+    from ..evaluation.scorers import open_model
+    from ..location import locate
 
     for source in models:
         locate(source)  # a mistyped name should not wait for the models before it
@@ -87,14 +87,14 @@ def _evaluate(
 def _load_tasks(names: str, folder: Path | None) -> Any:
     if not importlib.util.find_spec("lm_eval"):
         raise FrozenVocabError("--tasks needs lm-eval. Install it with `pip install lm-eval`.")
-    from ..method.tasks import Tasks
+    from ..evaluation.tasks import Tasks
 
     return Tasks(names, folder)
 
 
 def _by_frequency(results: list[Result]) -> tuple[list[str], list[dict[str, Any]]]:
     """The buckets that any model met, in order, and each model's own."""
-    from ..method.evaluate import bucket_order
+    from ..evaluation.losses import bucket_order
 
     own = [{b["seen"]: b for b in result["loss"]["by_frequency"]} if result["loss"] else {} for result in results]
     return sorted({seen for buckets in own for seen in buckets}, key=bucket_order), own

@@ -31,7 +31,7 @@ def command(source: str, words: Path, output: Path, **options: Any) -> None:
     WORDS is a UTF-8 file with one word a line. SRC is read as fv-convert reads it.
     """
     from ..checkpoint.load import Hints
-    from ..method.extend import extend
+    from ..extension import extend
 
     hints = Hints(*(options.pop(name) for name in ("arm", "config", "tokenizer", "codes", "prior")))
     checkpoint, added = extend(source, words, output, hints, **options)

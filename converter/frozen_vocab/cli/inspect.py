@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @json_option
 def command(model: Path, tensors: bool, as_json: bool) -> None:
     """Describe a GGUF: its arm, shape, types and bytes, and whether its code index fits. MODEL may be the index."""
-    from ..export.read import inspect, part_of
     from ..formats import index_file
+    from ..inspection import inspect, part_of
 
     if index := index_file.describe_if_index(model):
         return print_json(asdict(index)) if as_json else _print_facts(_index_facts(index))

@@ -16,7 +16,7 @@ def command() -> None:
 @click.argument("tree", type=TREE)
 def apply(tree: Path) -> None:
     """Patch your own llama.cpp checkout. Safe to repeat."""
-    from ..llama.series import Series
+    from ..building.series import Series
 
     changed = Series().apply(tree)
     click.echo(f"Changed {len(changed)} files." if changed else "The series is already applied.")
@@ -25,7 +25,7 @@ def apply(tree: Path) -> None:
 @command.command("list", cls=Command)
 def list_patches() -> None:
     """Show each patch and the upstream lines that it touches."""
-    from ..llama.series import Series
+    from ..building.series import Series
 
     rows = [(p.name, p.files.added, p.files.removed, p.reason.split("\n")[0]) for p in Series().patches()]
     total = ("total", sum(row[1] for row in rows), sum(row[2] for row in rows), "")
@@ -38,8 +38,8 @@ def list_patches() -> None:
 @click.option("--series", "folder", type=TREE, help="The patches folder to rewrite; by default, this installation's.")
 def export(tree: Path, into: str | None, folder: Path | None) -> None:
     """Regenerate the series from an edited, patched tree."""
-    from ..llama.series import Series
-    from ..llama.source import pristine_source
+    from ..building.series import Series
+    from ..building.source import pristine_source
 
     series = Series(folder)
     series.regenerate(pristine_source(series.pin), tree, into)

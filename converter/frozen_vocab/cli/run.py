@@ -14,7 +14,7 @@ def command(model: Path, flags: tuple[str, ...]) -> None:
 
     FLAGS go to llama-completion; -h after MODEL lists them.
     """
-    from ..llama.tools import completion_command
+    from ..runtime.tools import completion_command
 
     arguments = completion_command(model, flags)
     os.execv(arguments[0], arguments)

@@ -39,8 +39,8 @@ def command(
 
     DATA is UTF-8 text files, folders of them, or .npy token shards. Repeat the command to resume.
     """
-    from ..method.train import train
-    from ..method.train_plan import make_plan
+    from ..training.plan import make_plan
+    from ..training.train import train
 
     plan = make_plan(data, **options)
     if result := train(plan, out, eval_every=eval_every, save_every=save_every, micro_batch=micro_batch, force=force):

@@ -22,7 +22,7 @@ def command(source: str, model: Path, text: Path | None, as_json: bool, **option
 
     Exits with status 1 when they disagree.
     """
-    from ..method.verify import verify
+    from ..verification import verify
 
     result = verify(source, model, text=read_text(text) if text else None, **options)
     if as_json:

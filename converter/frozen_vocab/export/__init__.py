@@ -1,0 +1,1 @@
+"""Writing a checkpoint as a GGUF."""

@@ -2,11 +2,11 @@
 
 from gguf import GGML_QUANT_VERSION, GGUFWriter, TokenType
 
-from ..checkpoint.config import BodyConfig
 from ..checkpoint.provenance import Provenance
-from ..checkpoint.vocabulary import Vocabulary
+from ..design.config import BodyConfig
 from ..formats.types import ALIGNMENT, LEFTMOST_ADDED_TOKENS
 from ..progress import log
+from ..tokenizer.vocabulary import Vocabulary
 
 
 def add_general(writer: GGUFWriter, provenance: Provenance, file_type: int) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from gguf import GGMLQuantizationType as GgmlType
 
-from ..checkpoint.config import PAPER, BodyConfig
 from ..checkpoint.load import EMBEDDING, HEAD, INPUT_MAP, OUTPUT_MAP, Checkpoint
 from ..checkpoint.tensor import Tensor
+from ..design.config import PAPER, BodyConfig
 from ..errors import FrozenVocabError
 from ..formats import codes, floats, ternary
 from ..formats.gguf_file import TensorType, stored_size

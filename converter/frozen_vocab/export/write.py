@@ -11,9 +11,9 @@ from ..files import check_output, replacing
 from ..formats import prior as prior_format
 from ..formats.floats import FLOAT_TYPES
 from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION, TERNARY_TYPES
+from ..inspection import ModelInfo, inspect
 from ..progress import progress
 from . import metadata
-from .read import ModelInfo, inspect
 from .tensors import Planned, plan_table, plan_weights
 
 _FILE_TYPES = {

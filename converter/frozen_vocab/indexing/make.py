@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checkpoint.limits import MAX_VOCABULARY, check_limit
-from ..checkpoint.location import locate
+from ..building.build import Build
 from ..errors import FrozenVocabError, listed
 from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
+from ..formats.limits import MAX_VOCABULARY, check_limit
 from ..formats.shards import open_shards, shard_names
-from ..llama.build import Build
-from ..llama.machine import default_threads
-from ..llama.sample import Sampler
+from ..location import locate
+from ..machine import default_threads
 from ..progress import progress
+from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
 

@@ -1,0 +1,125 @@
+"""Single measurements of one model, each by one of llama.cpp's own tools."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..formats.shards import shard_names
+from ..runtime.server import serving
+from ..runtime.tools import Command, failure, run_tool, with_index
+
+GENERATED_TOKENS = 128
+PROMPT_TOKENS = 512
+DEPTH = 1024
+
+_PROMPT = "The water cycle"
+_TIMES = re.compile(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", re.S)
+_ATTEMPTS = 20  # with a tiny model, stock llama.cpp may exit before its log thread has printed the times
+_SMALL_FOOTPRINT = ("-c", 256, "-ub", 64, "-fit", "off")
+# A child's peak starts at the size of the process that forked it, so a bare interpreter does the forking.
+_PEAK_OF = (
+    "import os, sys;"
+    "_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0);"
+    "print('\\n', usage.ru_maxrss); sys.exit(bool(status))"
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: Path
+    tools: Path
+    threads: int
+    index: Path | None = None
+
+    def decode(self) -> float:
+        return self._bench("-p", 0, "-n", GENERATED_TOKENS)
+
+    def decode_at_depth(self) -> float:
+        return self._bench("-p", 0, "-n", GENERATED_TOKENS, "-d", DEPTH)
+
+    def prefill(self) -> float:
+        return self._bench("-p", PROMPT_TOKENS, "-n", 0)
+
+    def generation(self) -> float:
+        """Tokens a second, counting decoding and sampling."""
+        command = self._completion(GENERATED_TOKENS, "--perf")
+        for _ in range(_ATTEMPTS):
+            report = run_tool(command, self.index).stderr
+            if found := _TIMES.search(report):
+                return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
+        raise failure(command[0], report)
+
+    def server_generation(self) -> float:
+        with serving(self.tools, self.model, ["-t", self.threads], self.index) as server:
+            request = {"prompt": _PROMPT, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
+            answer = server.request("/completion", request)
+        if "timings" not in answer:
+            raise failure("llama-server", str(answer))
+        return answer["timings"]["predicted_per_second"]
+
+    def first_token(self) -> float:
+        """Milliseconds from launch to the first byte of generated text."""
+        command = list(map(str, self._completion(GENERATED_TOKENS, "--no-display-prompt")))
+        start = time.perf_counter()
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=with_index(self.index),
+        ) as process:
+            first = process.stdout and process.stdout.read(1)
+            elapsed = time.perf_counter() - start
+            process.kill()
+        if not first:
+            raise failure(command[0], "It wrote no text.")
+        return 1000 * elapsed
+
+    def peak_memory(self) -> float:
+        """Resident megabytes, the mapped model included."""
+        command = self._completion(GENERATED_TOKENS, *_SMALL_FOOTPRINT)
+        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command], self.index).stdout.split()[-1])
+        return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+    def _bench(self, *flags: str | int) -> float:
+        # llama-bench cuts its model argument at commas, so the name that it gets has none.
+        with _plainly_named(self.model) as model:
+            command: Command = [
+                self.tools / "llama-bench",
+                "-m",
+                model,
+                "-t",
+                self.threads,
+                "-r",
+                2,
+                "-o",
+                "json",
+                *flags,
+            ]
+            return json.loads(run_tool(command, self.index).stdout)[0]["avg_ts"]
+
+    def _completion(self, tokens: int, *flags: str | int) -> Command:
+        fixed: Command = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
+        return [self.tools / "llama-completion", "-m", self.model, *fixed, *flags]
+
+
+@contextlib.contextmanager
+def _plainly_named(model: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name in shard_names(model.name):
+            (Path(folder) / name.replace(",", "_")).symlink_to(model.absolute().with_name(name))
+        yield Path(folder) / model.name.replace(",", "_")
+
+
+def kernel_rates(tools: Path, threads: int, read_bytes: int | None = None) -> list[dict[str, Any]]:
+    """Every kernel beside a plain read; or, given a size, only the plain read of that many bytes."""
+    command: Command = [tools / "fv-kernel-bench", threads, *([read_bytes] if read_bytes else [])]
+    return list(map(json.loads, run_tool(command).stdout.splitlines()))

@@ -1,0 +1,1 @@
+"""Fetching, patching and compiling llama.cpp."""

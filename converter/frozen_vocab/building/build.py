@@ -1,0 +1,192 @@
+"""Builds llama.cpp, patched or stock, and keeps it in the cache."""
+
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import cmake
+import ninja
+from filelock import FileLock, Timeout
+
+from ..errors import FrozenVocabError
+from ..machine import cpu_features, usable_cpus
+from ..progress import log, progress
+from .series import Series
+from .source import cache_folder, pristine_source
+
+STOCK_TOOLS = (
+    "llama-cli",
+    "llama-completion",
+    "llama-server",
+    "llama-bench",
+    "llama-perplexity",
+    "llama-quantize",
+    "llama-tokenize",
+    "llama-gguf-split",
+)
+PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample")
+
+_OPTIONS = (
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",  # or the build downloads a web UI
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_BUILD_TESTS=OFF",
+    "-DLLAMA_BUILD_EXAMPLES=OFF",
+    "-DLLAMA_BUILD_APP=OFF",
+    "-DGGML_METAL=OFF",  # the baseline must run on the CPU too
+)
+_COMPILE_LESS = Path(__file__).with_name("compile-less.cmake")
+_COMPILER_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
+_FAILURE = r"error:|undefined reference|CMake Error|Killed"
+
+
+class Build:
+    """One tree in the cache. Each set of extra CMake options, from FV_CMAKE_ARGS or given, has its own."""
+
+    def __init__(self, stock: bool = False, options: Sequence[str] = (), targets: Sequence[str] = ()) -> None:
+        self.stock = stock
+        self.series = Series()
+        self.options = [*shlex.split(os.environ.get("FV_CMAKE_ARGS", "")), *options]
+        self.targets = targets or (STOCK_TOOLS if stock else PATCHED_TOOLS)
+        self.name = "stock" if stock else "patched"
+        suffix = f"-{_digest(self.options)[:8]}" if self.options else ""
+        self.folder = cache_folder() / (self.name + suffix)
+        self.source = self.folder / "src"
+        self.tools = self.folder / "build" / "bin"
+        self._stamp = self.folder / "finished"
+
+    def is_finished(self) -> bool:
+        return _holds(self._stamp, self._fingerprint()) and all(map(self._has_tool, self.targets))
+
+    def ensure(self, jobs: int | None = None) -> Path:
+        """Returns the folder of tools, building whatever is out of date."""
+        if self.is_finished():
+            return self.tools
+        self.folder.mkdir(exist_ok=True)
+        lock = FileLock(self.folder / "lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.info("Waiting for another build in %s", self.folder)
+            lock.acquire()
+        try:
+            if not self.is_finished():
+                self._build(jobs or usable_cpus())
+        finally:
+            lock.release()
+        return self.tools
+
+    def _has_tool(self, name: str) -> bool:
+        return shutil.which(name, path=self.tools) is not None
+
+    def _toolchain(self) -> str:
+        # The build is native, so a home folder shared between machines must not reuse it.
+        return _digest([platform.machine(), cpu_features(), *(os.environ.get(n, "") for n in _COMPILER_SETTINGS)])
+
+    def _fingerprint(self) -> str:
+        patches = [] if self.stock else [[str(p.files) for p in self.series.patches()], self.series.overlay()]
+        recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options, self.targets]
+        return _digest([self.series.pin, *recipe, self._toolchain(), *patches])
+
+    def _build(self, jobs: int) -> None:
+        _check_compiler()
+        fingerprint = self._fingerprint()
+        self._stamp.unlink(missing_ok=True)
+        pristine = pristine_source(self.series.pin)
+        patched = {} if self.stock else self.series.patched_files(pristine)
+        _mirror(pristine, patched | {_COMPILE_LESS.name: _COMPILE_LESS.read_bytes()}, self.source)
+
+        # CMake reads the compiler settings only once, and Ninja cannot see a change of CPU.
+        toolchain = self.folder / "toolchain"
+        if not _holds(toolchain, self._toolchain()):
+            shutil.rmtree(self.tools.parent, ignore_errors=True)
+            toolchain.write_text(self._toolchain(), "utf-8")
+
+        log.info("Building %s llama.cpp in %s; the first build takes several minutes", self.name, self.folder)
+        (self.folder / "build.log").write_bytes(b"")
+        self._cmake(
+            *("-S", "src", "-B", "build", "-G", "Ninja"),
+            f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
+            f"-DLLAMA_BUILD_COMMIT={self.series.pin.commit[:7]}",
+            "-DLLAMA_BUILD_NUMBER=0",
+            f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={self.source / _COMPILE_LESS.name}",
+            f"-DFV_PRISTINE={pristine}",
+            *_OPTIONS,
+            *self.options,
+        )
+        self._cmake("--build", "build", "-j", str(jobs), "--target", *self.targets)
+        self._stamp.write_text(fingerprint, "utf-8")
+
+    def _cmake(self, *arguments: str) -> None:
+        log_path = self.folder / "build.log"
+        environment = os.environ | {
+            "GIT_CEILING_DIRECTORIES": str(self.folder),  # or a repository around the cache lends its commit
+            "CCACHE_BASEDIR": str(self.folder),  # relative paths let the builds share objects
+            "NINJA_STATUS": "[%f/%t] ",
+        }
+        lines, bar = [], None
+        with (
+            log_path.open("a", encoding="utf-8") as log_file,
+            subprocess.Popen(
+                [Path(cmake.CMAKE_BIN_DIR) / "cmake", *arguments],
+                cwd=self.folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            ) as process,
+        ):
+            for line in process.stdout or ():
+                log_file.write(line)
+                if step := re.match(r"\[(\d+)/(\d+)\]", line):
+                    bar = progress(None, "Compiling", total=int(step[2]), unit="file") if bar is None else bar
+                    bar.total = int(step[2])
+                    bar.update(int(step[1]) - bar.n)
+                else:
+                    lines.append(line.rstrip()[:300])
+        if bar is not None:
+            bar.close()
+        if process.returncode:
+            first = next((i for i, line in enumerate(lines) if re.search(_FAILURE, line)), -12)
+            raise FrozenVocabError(
+                "Building llama.cpp failed:\n" + "\n".join(lines[first:][:12]) + f"\nThe whole log is {log_path}. "
+                "It needs a working C++17 compiler (set CC and CXX); if memory ran out, try `fv build --jobs 1`."
+            )
+
+
+def _digest(parts: Sequence[object]) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_text("utf-8") == text
+
+
+def _check_compiler() -> None:
+    names = shlex.split(os.environ.get("CXX", ""))[:1] or ["c++", "g++", "clang++", "cl"]
+    if not any(map(shutil.which, names)):
+        raise FrozenVocabError(
+            f"No C++ compiler was found (looked for {', '.join(names)}). Install one, for example with "
+            "`apt install g++` or `xcode-select --install`, or name yours in CXX."
+        )
+
+
+def _mirror(pristine: Path, replaced: dict[str, bytes], tree: Path) -> None:
+    """Makes `tree` the source with those files replaced, writing only what differs so that only that recompiles."""
+    wanted = {p.relative_to(pristine).as_posix() for p in pristine.rglob("*") if p.is_file()} | replaced.keys()
+    for path in wanted:
+        data = replaced[path] if path in replaced else (pristine / path).read_bytes()
+        target = tree / path
+        if not target.is_file() or target.read_bytes() != data:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(data)
+    for stale in tree.rglob("*"):
+        if stale.is_file() and stale.relative_to(tree).as_posix() not in wanted:
+            stale.unlink()

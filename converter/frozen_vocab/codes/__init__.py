@@ -1,0 +1,1 @@
+"""Deriving frozen codes from a donor's embedding, and judging them."""

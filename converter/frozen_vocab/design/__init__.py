@@ -1,0 +1,1 @@
+"""What a model is: its family, shape, body and vocabulary."""

@@ -1,0 +1,114 @@
+"""Reads a GGUF back: a description, and tensors as arrays."""
+
+import collections
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from .errors import FrozenVocabError, reading
+from .formats import codes, index_file, prior, ternary
+from .formats.gguf_file import GgufFile
+from .formats.index_file import IndexInfo
+from .formats.types import MATRICES, Array, FrozenType
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    type: str
+    shape: tuple[int, ...]  # rows first, padding included
+    size: int  # in bytes
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    path: str
+    name: str | None
+    license: str | None
+    source_url: str | None
+    arm: str
+    architecture: str
+    format_version: int | None
+    body_type: str
+    vocabulary_size: int
+    code_bits: int | None
+    width: int
+    layers: int
+    context: int
+    size: int  # in bytes
+    parts: dict[str, int]  # bytes for each part of the file; they add up to `size`
+    tensors: tuple[TensorInfo, ...]
+    index: IndexInfo | None = None  # the code index that the runtime would try
+
+
+def part_of(name: str) -> str:
+    if name.startswith("token_embd.") or name == "output.weight":
+        return {"codes": "codes", "prior": "prior", "weight": "embedding"}.get(name.split(".")[1], "maps")
+    return "norms" if name.endswith("norm.weight") else "body"
+
+
+def inspect(model: str | os.PathLike[str]) -> ModelInfo:
+    """Describes a GGUF. Tensors are read only to see whether its index, if it has one, fits."""
+    file = GgufFile(Path(model))
+    tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for name, t in file.tensors.items())
+    parts: collections.Counter[str] = collections.Counter()
+    body_types: collections.Counter[str] = collections.Counter()
+    for tensor in tensors:
+        parts[part_of(tensor.name)] += tensor.size
+        if part_of(tensor.name) == "body":
+            body_types[tensor.type] += tensor.size
+    parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
+    size = file.path.stat().st_size
+    parts["header"] = size - parts.total()
+    index_path = None if file.is_frozen else index_file.find(file.path)
+    return ModelInfo(
+        path=str(file.path),
+        name=file.metadata.get("general.name"),
+        license=file.metadata.get("general.license"),
+        source_url=file.metadata.get("general.source.repo_url"),
+        arm=file.arm,
+        architecture=file.architecture,
+        format_version=file.value("format_version") if file.is_frozen else None,
+        body_type=body_types.most_common(1)[0][0] if body_types else "none",
+        vocabulary_size=file.vocabulary_size,
+        code_bits=file.value("code_bits") if file.is_frozen else None,
+        width=file.value("embedding_length"),
+        layers=file.value("block_count"),
+        context=file.value("context_length"),
+        size=size,
+        parts=dict(parts),
+        tensors=tensors,
+        index=index_file.describe(index_path, file) if index_path else None,
+    )
+
+
+def read_tensor(model: str | os.PathLike[str], name: str) -> Array:
+    """One tensor without its padding: codes as int8 signs, all else as float32 with any scale applied."""
+    return decode_tensor(GgufFile(Path(model)), name)
+
+
+def decode_tensor(file: GgufFile, name: str) -> Array:
+    if name not in file.tensors:
+        raise FrozenVocabError(f"{file.path} has no tensor {name}. `fv inspect --tensors` lists them.")
+    tensor, data = file.tensors[name], file.data(name)
+    with reading(f"Tensor {name} in {file.path}", tensor.type.name):
+        if tensor.type == FrozenType.FV_CODE:
+            return codes.signs(codes.deinterleave(data, file.vocabulary_size, tensor.shape[1]))
+        if isinstance(tensor.type, FrozenType):
+            _, layer, matrix, _ = name.split(".")
+            scale = file.value("ternary_scales")[int(layer) * len(MATRICES) + MATRICES.index(matrix)]
+            return ternary.unpack(data, tensor.type, *_matrix_shape(file, matrix)) * np.float32(scale)
+        if file.is_frozen and name == "token_embd.prior":
+            values = data.view("<i2" if tensor.type.name == "I16" else "<f4")[: file.vocabulary_size]
+            return prior.decode(prior.StoredPrior(values, file.value("prior_step"), file.value("prior_offset")))
+        return gguf.dequantize(data.reshape(*tensor.shape[:-1], -1), gguf.GGMLQuantizationType(tensor.type))
+
+
+def _matrix_shape(file: GgufFile, matrix: str) -> tuple[int, int]:
+    width, inner, head = map(file.value, ("embedding_length", "feed_forward_length", "attention.key_length"))
+    q, kv = file.value("attention.head_count") * head, file.value("attention.head_count_kv") * head
+    shapes = ((q, width), (kv, width), (kv, width), (width, q), (inner, width), (inner, width), (width, inner))
+    return shapes[MATRICES.index(matrix)]

@@ -1,0 +1,131 @@
+"""A file or folder, on disk or in a Hub repository. Only the files that are fetched get downloaded."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from .errors import FrozenVocabError, first_line
+
+_FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".gguf", ".json", ".model", ".npz", ".npy")
+
+
+@dataclass(frozen=True)
+class LocalPath:
+    path: Path
+    repository = None
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name or self.path.resolve().name
+
+    @property
+    def parent(self) -> "LocalPath":
+        # Not resolved: in the Hub's cache a file is a link, and its neighbours are beside the link.
+        return LocalPath(Path(os.path.normpath(self.path.absolute())).parent)
+
+    def __truediv__(self, name: str) -> "LocalPath":
+        return LocalPath(self.path / name)
+
+    def is_file(self) -> bool:
+        return self.path.is_file()
+
+    def file_names(self) -> list[str]:
+        return sorted(p.name for p in self.path.iterdir() if p.is_file()) if self.path.is_dir() else []
+
+    def fetch(self) -> Path:
+        return self.path
+
+
+@dataclass(frozen=True)
+class HubPath:
+    repository: str
+    revision: str | None
+    listing: frozenset[PurePosixPath]
+    path: PurePosixPath
+
+    def __str__(self) -> str:
+        return f"hf://{PurePosixPath(self.repository) / self.path}"
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def parent(self) -> "HubPath":
+        return HubPath(self.repository, self.revision, self.listing, self.path.parent)
+
+    def __truediv__(self, name: str) -> "HubPath":
+        return HubPath(self.repository, self.revision, self.listing, self.path / name)
+
+    def is_file(self) -> bool:
+        return self.path in self.listing
+
+    def file_names(self) -> list[str]:
+        return sorted(path.name for path in self.listing if path.parent == self.path)
+
+    def fetch(self) -> Path:
+        import huggingface_hub
+
+        with _hub_errors(self.repository):
+            return Path(huggingface_hub.hf_hub_download(self.repository, str(self.path), revision=self.revision))
+
+
+Location = LocalPath | HubPath
+
+
+def locate(source: str | os.PathLike[str]) -> Location:
+    """Takes a path, `hf://OWNER/NAME[@REVISION][/PATH]`, or `OWNER/NAME` where no such path exists."""
+    text = os.fspath(source)
+    path = Path(text).expanduser()
+    if path.exists():
+        return LocalPath(path)
+    if named := re.fullmatch(r"hf:/+([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)", text):
+        return _on_hub(named[1], named[2], named[3])
+    looks_local = not isinstance(source, str) or text.endswith(_FILE_SUFFIXES) or path.parent.exists()
+    if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text, re.ASCII):
+        return _on_hub(text, None, "")
+    raise FrozenVocabError(f"{text} does not exist. Give a file, a folder or hf://OWNER/NAME[/PATH].")
+
+
+def _on_hub(repository: str, revision: str | None, path: str) -> HubPath:
+    import huggingface_hub
+
+    with _hub_errors(repository):
+        if huggingface_hub.is_offline_mode():
+            cached = Path(huggingface_hub.snapshot_download(repository, revision=revision))
+            names = [p.relative_to(cached).as_posix() for p in cached.rglob("*") if p.is_file()]
+        else:
+            names = huggingface_hub.list_repo_files(repository, revision=revision)
+    found = HubPath(repository, revision, frozenset(map(PurePosixPath, names)), PurePosixPath(path))
+    if not any(name.is_relative_to(found.path) for name in found.listing):
+        raise FrozenVocabError(f"The Hub repository {repository} has no {path or 'files'}. Check the path.")
+    return found
+
+
+@contextlib.contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise FrozenVocabError(
+            f"The Hub repository {repository} is gated. Accept its terms at https://huggingface.co/{repository} "
+            "and run `hf auth login`, or give a local copy."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
+        raise FrozenVocabError(
+            f"{repository} is not a local path, and was not found on the Hub. Check the name; "
+            "for a private repository, run `hf auth login`."
+        ) from error
+    except Exception as error:  # the HTTP client's errors share no base class with the Hub's
+        raise FrozenVocabError(
+            f"The Hub repository {repository} could not be reached ({first_line(error)}). "
+            "Check the connection, or give a local copy."
+        ) from error

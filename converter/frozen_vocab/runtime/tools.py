@@ -1,0 +1,42 @@
+"""Runs llama.cpp's tools."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..building.build import Build
+from ..errors import FrozenVocabError
+from ..files import check_gguf
+
+Command = Sequence[str | int | Path]
+
+
+def failure(tool: object, errors: str) -> FrozenVocabError:
+    return FrozenVocabError(f"{Path(str(tool)).name} failed:\n" + "\n".join(errors.strip().splitlines()[-8:]))
+
+
+def with_index(index: Path | None) -> dict[str, str]:
+    """An environment in which the tools use that code index or none, whatever lies beside the model."""
+    return os.environ | {"FV_INDEX": str(index.absolute()) if index else "off"}
+
+
+def run_tool(command: Command, index: Path | None = None) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(
+        list(map(str, command)),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+        env=with_index(index),
+    )
+    if result.returncode:
+        raise failure(command[0], result.stderr)
+    return result
+
+
+def completion_command(model: Path, flags: Sequence[str]) -> list[str]:
+    """What `fv run` becomes. Later flags win, so a user can still ask for a conversation."""
+    check_gguf(model)
+    return [str(Build().ensure() / "llama-completion"), "-m", str(model), "-no-cnv", *flags]

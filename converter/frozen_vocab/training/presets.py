@@ -1,0 +1,37 @@
+"""Shapes and schedules to train with. The paper gives no learning rates; docs/training.md says how these were found."""
+
+from dataclasses import dataclass
+
+from ..design.config import PAPER, BodyConfig
+
+
+@dataclass(frozen=True)
+class Preset:
+    config: BodyConfig
+    steps: int
+    batch_size: int  # in rows
+
+
+SMALL = BodyConfig(
+    family="gemma3",
+    width=128,
+    feed_forward=384,
+    heads=4,
+    kv_heads=1,
+    head_size=32,
+    windowed=(True, True, True, False),
+    window=64,
+    context=128,
+    query_scalar=32,
+)
+
+PRESETS = {"small": Preset(SMALL, steps=1000, batch_size=8), "paper": Preset(PAPER, steps=7820, batch_size=256)}
+
+# The best in a sweep at the small shape.
+_SWEPT_RATES = {"A": 1e-1, "B": 3e-2, "C": 3e-2}
+_SWEPT_STEPS = 200
+
+
+def default_learning_rate(arm: str, width: int, steps: int) -> float:
+    """Lower for wider models and longer runs, by the usual rules of thumb for Adam."""
+    return _SWEPT_RATES[arm] * min(1, SMALL.width / width) * min(1, _SWEPT_STEPS / steps) ** 0.5

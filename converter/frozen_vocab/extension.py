@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from gguf import TokenType
 
-from .checkpoint.load import EMBEDDING, HEAD, Checkpoint, Hints, StrPath, load_checkpoint
+from .checkpoint.load import Hints, load_checkpoint
+from .checkpoint.model import EMBEDDING, HEAD, Checkpoint
 from .checkpoint.save import COUNTS_FILE, save_array, save_checkpoint
 from .checkpoint.table import read_counts
 from .checkpoint.tensor import Tensor
@@ -17,7 +18,7 @@ from .codes.donor import load_donor
 from .errors import FrozenVocabError, listed
 from .files import read_text, replacing
 from .formats.limits import MAX_VOCABULARY, check_limit
-from .formats.types import Array
+from .formats.types import Array, StrPath
 from .progress import log
 from .tokenizer.pipeline import build_tokenizer
 from .tokenizer.vocabulary import SENTENCEPIECE, SPACE, Vocabulary
@@ -61,7 +62,7 @@ def extend(
     vocabulary = checkpoint.read_vocabulary()
     words = _unknown_words(words, vocabulary, words_file)
     check_limit(words_file, "the new vocabulary", len(vocabulary.tokens) + len(words), MAX_VOCABULARY)
-    if checkpoint.arm == "A":
+    if not checkpoint.design.has_codes:
         extended = _with_rows(checkpoint, _pieces(words, vocabulary), vector)
     else:
         extended = _with_codes(checkpoint, words, vocabulary, donor, vector, word_prior)
@@ -124,7 +125,7 @@ def _pieces(words: list[str], vocabulary: Vocabulary) -> list[list[int]]:
 
 
 def _with_rows(checkpoint: Checkpoint, pieces: list[list[int]], vector: str) -> Checkpoint:
-    """Arm A's embedding shares no space with the donor's, so its new rows come from its own."""
+    """A learned embedding shares no space with the donor's, so its new rows come from its own."""
     weights = dict(checkpoint.weights)
     for name in weights.keys() & {EMBEDDING, HEAD}:
         old = weights[name].array()
@@ -140,7 +141,7 @@ def _with_codes(
     if table.mean is None or table.axes is None:
         raise FrozenVocabError("The checkpoint does not hold its table's mu and W. Pass the table's .npz as --codes.")
     if donor is None:
-        raise FrozenVocabError(f"Arm {checkpoint.arm} needs --donor: the model that its codes came from.")
+        raise FrozenVocabError("A model with frozen codes needs --donor: the model that its codes came from.")
     embedding = load_donor(donor).embedding
     shared = min(embedding.shape[0], len(table.packed))  # words added earlier are past the donor's end
     problem = None

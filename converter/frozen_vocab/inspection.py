@@ -5,14 +5,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import gguf
 import numpy as np
 
+from .design.design import ARMS, Design
 from .errors import FrozenVocabError, reading
-from .formats import codes, index_file, prior, ternary
+from .formats import index_file, prior
+from .formats.frozen_types import FV_CODE, Ternary, signs
 from .formats.gguf_file import GgufFile
 from .formats.index_file import IndexInfo
-from .formats.types import MATRICES, Array, FrozenType
+from .formats.types import ARCHITECTURE, MATRICES, Array
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class ModelInfo:
     name: str | None
     license: str | None
     source_url: str | None
-    arm: str
+    arm: str | None  # None where the paper has no name for this body and vocabulary
     architecture: str
     format_version: int | None
     body_type: str
@@ -42,12 +43,28 @@ class ModelInfo:
     parts: dict[str, int]  # bytes for each part of the file; they add up to `size`
     tensors: tuple[TensorInfo, ...]
     index: IndexInfo | None = None  # the code index that the runtime would try
+    family: str | None = None  # for another project's file, its architecture
+    body: str = "float"  # or "ternary"
+    vocabulary: str = "learned"  # or "codes"
+
+
+def design_of(file: GgufFile) -> Design:
+    if file.architecture == ARCHITECTURE:
+        body = file.value("body")
+        return Design(body, file.value("vocabulary"), body == "ternary" and file.value("ternary_input_norm"))
+    if file.is_ours and file.value("arm") not in ARMS:
+        raise FrozenVocabError(f"{file.path} names the unknown arm {file.value('arm')!r}.")
+    return ARMS[file.value("arm") if file.is_ours else "A"]
+
+
+def _family_of(file: GgufFile) -> str:
+    return file.value("family") if file.architecture == ARCHITECTURE else file.architecture.removeprefix("frozen-")
 
 
 def part_of(name: str) -> str:
     if name.startswith("token_embd.") or name == "output.weight":
         return {"codes": "codes", "prior": "prior", "weight": "embedding"}.get(name.split(".")[1], "maps")
-    return "norms" if name.endswith("norm.weight") else "body"
+    return "norms" if name.endswith("norm.weight") or name.startswith("rope_freqs.") else "body"
 
 
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
@@ -63,18 +80,19 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
     parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
     size = file.path.stat().st_size
     parts["header"] = size - parts.total()
-    index_path = None if file.is_frozen else index_file.find(file.path)
+    design = design_of(file)
+    index_path = None if design.has_codes else index_file.find(file.path)
     return ModelInfo(
         path=str(file.path),
         name=file.metadata.get("general.name"),
         license=file.metadata.get("general.license"),
         source_url=file.metadata.get("general.source.repo_url"),
-        arm=file.arm,
+        arm=design.arm,
         architecture=file.architecture,
-        format_version=file.value("format_version") if file.is_frozen else None,
+        format_version=file.value("format_version") if file.is_ours else None,
         body_type=body_types.most_common(1)[0][0] if body_types else "none",
         vocabulary_size=file.vocabulary_size,
-        code_bits=file.value("code_bits") if file.is_frozen else None,
+        code_bits=file.value("code_bits") if design.has_codes else None,
         width=file.value("embedding_length"),
         layers=file.value("block_count"),
         context=file.value("context_length"),
@@ -82,6 +100,9 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         parts=dict(parts),
         tensors=tensors,
         index=index_file.describe(index_path, file) if index_path else None,
+        family=_family_of(file),
+        body=design.body,
+        vocabulary=design.vocabulary,
     )
 
 
@@ -95,16 +116,16 @@ def decode_tensor(file: GgufFile, name: str) -> Array:
         raise FrozenVocabError(f"{file.path} has no tensor {name}. `fv inspect --tensors` lists them.")
     tensor, data = file.tensors[name], file.data(name)
     with reading(f"Tensor {name} in {file.path}", tensor.type.name):
-        if tensor.type == FrozenType.FV_CODE:
-            return codes.signs(codes.deinterleave(data, file.vocabulary_size, tensor.shape[1]))
-        if isinstance(tensor.type, FrozenType):
+        if tensor.type is FV_CODE:
+            return signs(FV_CODE.unpack(data, (file.vocabulary_size, tensor.shape[1])))
+        if isinstance(tensor.type, Ternary):
             _, layer, matrix, _ = name.split(".")
             scale = file.value("ternary_scales")[int(layer) * len(MATRICES) + MATRICES.index(matrix)]
-            return ternary.unpack(data, tensor.type, *_matrix_shape(file, matrix)) * np.float32(scale)
-        if file.is_frozen and name == "token_embd.prior":
+            return tensor.type.unpack(data, _matrix_shape(file, matrix)) * np.float32(scale)
+        if file.is_ours and name == "token_embd.prior":
             values = data.view("<i2" if tensor.type.name == "I16" else "<f4")[: file.vocabulary_size]
             return prior.decode(prior.StoredPrior(values, file.value("prior_step"), file.value("prior_offset")))
-        return gguf.dequantize(data.reshape(*tensor.shape[:-1], -1), gguf.GGMLQuantizationType(tensor.type))
+        return tensor.type.unpack(data, tensor.shape)
 
 
 def _matrix_shape(file: GgufFile, matrix: str) -> tuple[int, int]:

@@ -72,7 +72,7 @@ class HubPath:
     def fetch(self) -> Path:
         import huggingface_hub
 
-        with _hub_errors(self.repository):
+        with _hub_errors(self.repository, self.revision):
             return Path(huggingface_hub.hf_hub_download(self.repository, str(self.path), revision=self.revision))
 
 
@@ -80,52 +80,65 @@ Location = LocalPath | HubPath
 
 
 def locate(source: str | os.PathLike[str]) -> Location:
-    """Takes a path, `hf://OWNER/NAME[@REVISION][/PATH]`, or `OWNER/NAME` where no such path exists."""
+    """Takes a path, the Hub's own `hf://` form, or `OWNER/NAME` where no such path exists."""
     text = os.fspath(source)
     path = Path(text).expanduser()
     if path.exists():
         return LocalPath(path)
-    if named := re.fullmatch(r"hf:/+([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)", text):
-        return _on_hub(named[1], named[2], named[3])
+    if text.startswith("hf:/"):  # a Path has lost one of the slashes
+        return _on_hub(text.removeprefix("hf:").strip("/"))
     looks_local = not isinstance(source, str) or text.endswith(_FILE_SUFFIXES) or path.parent.exists()
     if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text, re.ASCII):
-        return _on_hub(text, None, "")
+        return _on_hub(text)
     raise FrozenVocabError(f"{text} does not exist. Give a file, a folder or hf://OWNER/NAME[/PATH].")
 
 
-def _on_hub(repository: str, revision: str | None, path: str) -> HubPath:
-    import huggingface_hub
+def _on_hub(address: str) -> HubPath:
+    import huggingface_hub as hub
 
-    with _hub_errors(repository):
-        if huggingface_hub.is_offline_mode():
-            cached = Path(huggingface_hub.snapshot_download(repository, revision=revision))
+    try:
+        uri = hub.parse_hf_uri(f"hf://{address}")
+    except hub.errors.HfUriError as error:
+        raise FrozenVocabError(f"{first_line(error)} Give hf://OWNER/NAME[@REVISION][/PATH].") from error
+    if uri.type != "model":
+        raise FrozenVocabError(f"hf://{address} is a {uri.type}. Give a model's repository, or a local copy.")
+    with _hub_errors(uri.id, uri.revision):
+        if hub.is_offline_mode():
+            cached = Path(hub.snapshot_download(uri.id, revision=uri.revision))
             names = [p.relative_to(cached).as_posix() for p in cached.rglob("*") if p.is_file()]
         else:
-            names = huggingface_hub.list_repo_files(repository, revision=revision)
-    found = HubPath(repository, revision, frozenset(map(PurePosixPath, names)), PurePosixPath(path))
+            files = hub.HfFileSystem(skip_instance_cache=True)
+            root = hub.HfUri("model", uri.id, uri.revision).to_uri()
+            names = [files.resolve_path(name).path for name in files.find(root)]
+    found = HubPath(uri.id, uri.revision, frozenset(map(PurePosixPath, names)), PurePosixPath(uri.path_in_repo))
     if not any(name.is_relative_to(found.path) for name in found.listing):
-        raise FrozenVocabError(f"The Hub repository {repository} has no {path or 'files'}. Check the path.")
+        raise FrozenVocabError(f"The Hub repository {uri.id} has no {uri.path_in_repo or 'files'}. Check the path.")
     return found
 
 
 @contextlib.contextmanager
-def _hub_errors(repository: str) -> Iterator[None]:
+def _hub_errors(repository: str, revision: str | None) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
         yield
-    except errors.GatedRepoError as error:
-        raise FrozenVocabError(
-            f"The Hub repository {repository} is gated. Accept its terms at https://huggingface.co/{repository} "
-            "and run `hf auth login`, or give a local copy."
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-        raise FrozenVocabError(
-            f"{repository} is not a local path, and was not found on the Hub. Check the name; "
-            "for a private repository, run `hf auth login`."
-        ) from error
     except Exception as error:  # the HTTP client's errors share no base class with the Hub's
-        raise FrozenVocabError(
-            f"The Hub repository {repository} could not be reached ({first_line(error)}). "
-            "Check the connection, or give a local copy."
-        ) from error
+        cause = error.__cause__ if type(error) is FileNotFoundError else error  # as the file system wraps them
+        if isinstance(cause, errors.GatedRepoError):
+            problem = (
+                f"The Hub repository {repository} is gated. Accept its terms at https://huggingface.co/{repository} "
+                "and run `hf auth login`, or give a local copy."
+            )
+        elif isinstance(cause, errors.RevisionNotFoundError):
+            problem = f"The Hub repository {repository} has no revision {revision}. Check the branch, tag or commit."
+        elif isinstance(cause, errors.RepositoryNotFoundError):
+            problem = (
+                f"{repository} is not a local path, and was not found on the Hub. Check the name; "
+                "for a private repository, run `hf auth login`."
+            )
+        else:
+            problem = (
+                f"The Hub repository {repository} could not be reached ({first_line(error)}). "
+                "Check the connection, or give a local copy."
+            )
+        raise FrozenVocabError(problem) from error

@@ -11,7 +11,7 @@ from .errors import FrozenVocabError
 from .files import check_output, replacing
 
 _SUFFIXES = (".png", ".svg", ".pdf")
-_ARM_COLOURS = {"A": "#8c8c8c", "B": "#e69f00", "C": "#0072b2"}
+_ARM_COLOURS = {"A": "#8c8c8c", "B": "#e69f00", "C": "#0072b2", None: "#009e73"}
 # Names are users' text, so a dollar sign starts no formula.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -29,7 +29,11 @@ def check_plot_path(path: Path) -> None:
 
 @rc_context(_STYLE)
 def plot_bars(
-    path: Path, title: str, names: Sequence[str], arms: Sequence[str], panels: Mapping[str, Sequence[tuple[float, str]]]
+    path: Path,
+    title: str,
+    names: Sequence[str],
+    arms: Sequence[str | None],
+    panels: Mapping[str, Sequence[tuple[float, str]]],
 ) -> None:
     """A panel for each measure, with a labelled bar for each model."""
     rows = -(-len(panels) // 3)

@@ -8,10 +8,13 @@ from pydoc_data.topics import topics
 import numpy as np
 import torch
 
-from .checkpoint.load import Checkpoint, Hints, StrPath, load_checkpoint
+from .checkpoint.load import Hints, load_checkpoint
+from .checkpoint.model import Checkpoint
+from .design.design import Design
 from .errors import FrozenVocabError
-from .formats.types import Array
-from .inspection import ModelInfo, inspect
+from .formats.gguf_file import GgufFile
+from .formats.types import Array, StrPath
+from .inspection import ModelInfo, design_of, inspect
 from .progress import log, progress
 from .pytorch.model import LanguageModel, load_model
 from .runtime.probe import Probe
@@ -44,7 +47,7 @@ class Verification:
     tokens: int
     tolerance: float  # the largest rms_error that counts as agreeing
     reference_loss: float  # in PyTorch
-    prior_loss: float | None  # of the prior alone; None for arm A
+    prior_loss: float | None  # of the prior alone; None for a learned vocabulary
     runs: tuple[Agreement, ...]
     warnings: tuple[str, ...]
 
@@ -63,7 +66,7 @@ def verify(
     tolerance: float | None = None,
 ) -> Verification:
     """Compares the two on the first `tokens` tokens of `text`, by default a page of Python's own manual."""
-    info = inspect(model)
+    info, design = inspect(model), design_of(GgufFile(Path(model)))
     checkpoint = load_checkpoint(source, Hints(arm, config, tokenizer, codes, prior))
     if info.vocabulary_size != checkpoint.vocabulary_size:
         raise FrozenVocabError(
@@ -84,13 +87,13 @@ def verify(
     tolerance = _tolerance(info, reference.spread) if tolerance is None else tolerance
     prior_loss = None if checkpoint.prior is None else _prior_loss(checkpoint.prior, ids)
     return Verification(
-        agrees=info.arm == checkpoint.arm and all(run.rms_error <= tolerance for run in runs),
+        agrees=design == checkpoint.design and all(run.rms_error <= tolerance for run in runs),
         tokens=len(ids),
         tolerance=tolerance,
         reference_loss=reference.loss,
         prior_loss=prior_loss,
         runs=runs,
-        warnings=tuple(_warnings(checkpoint, info, text, all_ids, runs[0].loss, prior_loss)),
+        warnings=tuple(_warnings(checkpoint, design, text, all_ids, runs[0].loss, prior_loss)),
     )
 
 
@@ -107,10 +110,10 @@ def _prior_loss(prior: Array, ids: Array) -> float:
 
 
 def _warnings(
-    checkpoint: Checkpoint, info: ModelInfo, text: str, ids: Array, loss: float, prior_loss: float | None
+    checkpoint: Checkpoint, design: Design, text: str, ids: Array, loss: float, prior_loss: float | None
 ) -> Iterator[str]:
-    if info.arm != checkpoint.arm:
-        yield f"The GGUF is arm {info.arm}, and the checkpoint is arm {checkpoint.arm}."
+    if design != checkpoint.design:
+        yield f"The GGUF is {design}, and the checkpoint is {checkpoint.design}."
     if prior_loss is not None and loss > prior_loss:
         yield (
             f"The model does worse on this text ({loss:.2f} nats) than its own prior alone ({prior_loss:.2f}). "
@@ -127,7 +130,7 @@ class _Reference:
         self.hidden = model.hidden(self.ids[None, :-1])[0]
         self.loss = float(model(self.ids[None])) / len(self.hidden)
         sample = model.logits(self.hidden[:: -(-len(self.hidden) // _ROWS)])
-        self.spread = float((sample if model.arm == "A" else sample - model.prior).std(-1).mean())
+        self.spread = float((sample - model.prior if model.design.has_codes else sample).std(-1).mean())
 
     def compare(self, path: Path, mode: str) -> Agreement:
         totals = torch.zeros(4, dtype=torch.float64)

@@ -1,25 +1,24 @@
 import gguf
 import numpy as np
 import pytest
-from frozen_vocab.formats import codes, floats, prior, ternary
-from frozen_vocab.formats.types import FrozenType
+from frozen_vocab.formats import prior
+from frozen_vocab.formats.frozen_types import FV_CODE, FV_T1, FV_T2, signs
+from frozen_vocab.formats.ggml_types import Q8_0
 
-T2, T1 = FrozenType.FV_T2, FrozenType.FV_T1
 
-
-@pytest.mark.parametrize(("kind", "block_bytes"), [(T2, 256), (T1, 208)])
+@pytest.mark.parametrize(("kind", "block_bytes"), [(FV_T2, 256), (FV_T1, 208)])
 def test_ternary_round_trip(kind, block_bytes):
     random = np.random.default_rng(0)
     for rows, columns in random.integers(1, 300, (60, 2)).tolist():
         weights = random.integers(-1, 2, (rows, columns), np.int8)
-        data = ternary.pack(weights, kind)
+        data = kind.pack(weights)
         assert len(data) == -(-rows // 16) * -(-columns // 64) * block_bytes
-        assert np.array_equal(ternary.unpack(data, kind, rows, columns), weights)
+        assert np.array_equal(kind.unpack(data, (rows, columns)), weights)
 
 
 def test_ternary_bytes_are_where_the_format_page_puts_them():
     digits = np.random.default_rng(0).integers(0, 3, (32, 128))
-    two, one = (ternary.pack(digits.astype(np.int8) - 1, kind).reshape(2, 2, -1) for kind in (T2, T1))
+    two, one = (kind.pack(digits.astype(np.int8) - 1).reshape(2, 2, -1) for kind in (FV_T2, FV_T1))
 
     def fraction(values):
         return -(-sum(int(d) * 3 ** (4 - i) for i, d in enumerate(values)) * 256 // 243)
@@ -35,17 +34,17 @@ def test_ternary_bytes_are_where_the_format_page_puts_them():
 
 def test_code_bytes_are_where_the_format_page_puts_them():
     packed = np.random.default_rng(0).integers(0, 256, (70, 3), np.uint8)
-    data = codes.interleave(packed).reshape(2, 3, 64)
+    data = FV_CODE.pack(packed).reshape(2, 3, 64)
     for token, byte in np.ndindex(70, 3):
         assert data[token // 64, byte, token % 16 * 4 + token % 64 // 16] == packed[token, byte]
-    assert codes.signs(np.array([[0b1000_0010]], np.uint8)).tolist() == [[1, -1, -1, -1, -1, -1, 1, -1]]
+    assert signs(np.array([[0b1000_0010]], np.uint8)).tolist() == [[1, -1, -1, -1, -1, -1, 1, -1]]
 
 
 def test_codes_round_trip():
     random = np.random.default_rng(0)
     for tokens, code_bytes in random.integers(1, (500, 129), (40, 2)).tolist():
         packed = random.integers(0, 256, (tokens, code_bytes), np.uint8)
-        assert np.array_equal(codes.deinterleave(codes.interleave(packed), tokens, code_bytes * 8), packed)
+        assert np.array_equal(FV_CODE.unpack(FV_CODE.pack(packed), (tokens, code_bytes * 8)), packed)
 
 
 @pytest.mark.parametrize("span", [0, 22, 128, 1e9])
@@ -58,4 +57,4 @@ def test_q8_0_matches_the_gguf_library():
     values = np.random.default_rng(0).standard_normal((64, 256), np.float32)
     values[0], values[1], values[1, ::32] = 0, np.arange(256) % 32 - 15.5, 127
     kind = gguf.GGMLQuantizationType.Q8_0
-    assert floats.encode(values, kind).tobytes() == gguf.quantize(values, kind).tobytes()
+    assert Q8_0.pack(values).tobytes() == gguf.quantize(values, kind).tobytes()

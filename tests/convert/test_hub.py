@@ -34,8 +34,24 @@ def test_only_what_is_needed_is_downloaded(hub, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("source", "revision"),
+    [("models/lab/release", "main"), ("lab/release@refs/pr/1", "refs%2Fpr%2F1"), ("lab/release@a%2Fb", "a%2Fb")],
+)
+def test_the_hubs_own_forms_of_address(hub, source, revision):
+    convert(hub, f"hf://{source}/C/step_07820.pt")
+    assert f"/lab/release/resolve/{revision}/C/step_07820.pt" in hub.paths
+
+
+@pytest.mark.parametrize(
     ("source", "words"),
-    [("hf://lab/gated/C", "is gated"), ("lab/missing", "not found on the Hub"), ("hf://lab/release/D", "has no D")],
+    [
+        ("hf://lab/gated/C", "is gated"),
+        ("lab/missing", "not found on the Hub"),
+        ("hf://lab/release/D", "has no D"),
+        ("hf://lab/release@absent", "has no revision absent"),
+        ("hf://datasets/lab/release", "is a dataset"),
+        ("hf://release", "hf://OWNER/NAME"),
+    ],
 )
 def test_a_repository_that_cannot_be_had(hub, source, words):
     result = convert(hub, source, check=False)

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from frozen_vocab.design.config import PAPER
+from frozen_vocab.design.paper import PAPER
 from support.commands import FV, peak_megabytes, run
 from support.tiny import TOKENS, byte_level_json
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from frozen_vocab.formats import codes, ternary
-from frozen_vocab.formats.types import FrozenType
+from frozen_vocab.formats.frozen_types import FV_CODE, FV_T1, FV_T2, signs
 from scipy.special import log_softmax, softmax
 from support.kernels import HalfRows, Inputs, RowScale, call, library, native_variants
 
-PACKINGS = [FrozenType.FV_T2, FrozenType.FV_T1]
+PACKINGS = [FV_T2, FV_T1]
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +23,7 @@ def random():
 
 def products(kernels, packing, weights, values):
     (rows, cols), count = weights.shape, len(values)
-    data, y = ternary.pack(weights, PACKINGS[packing]), np.empty((count, rows), np.float32)
+    data, y = PACKINGS[packing].pack(weights), np.empty((count, rows), np.float32)
     scales = (RowScale * count)(*((1.0, total) for total in values.sum(1).tolist()))
     inputs = Inputs(values.ctypes.data, np.ctypeslib.as_array(scales).ctypes.data, cols, count)
     if count <= 4:
@@ -58,12 +57,13 @@ def test_the_largest_sums_do_not_overflow(variants, packing, cols):
 
 @pytest.mark.parametrize("size", [0, 1e-12, 1, 1e5, 1e12])
 @pytest.mark.parametrize("n", [1, 72, 640])
-def test_quantize_follows_the_training_arithmetic(variants, random, n, size):
+@pytest.mark.parametrize("with_norm", [0, 1])
+def test_quantize_follows_the_training_arithmetic(variants, random, n, size, with_norm):
     x = (random.standard_normal(n) * size).astype(np.float32)
-    normed = x / np.sqrt(np.mean(x.astype(float) ** 2) + 1e-6)
+    normed = x / np.sqrt(np.mean(x.astype(float) ** 2) + 1e-6) if with_norm else x.astype(float)
     step = max(np.abs(normed).max(), 1e-5) / 127
     for kernels in variants:
-        scale = call(kernels.quantize, x, n, 640, q := np.ones(640, np.int8), returns=RowScale)
+        scale = call(kernels.quantize, x, n, with_norm, 640, q := np.ones(640, np.int8), returns=RowScale)
         assert (scale.step, scale.sum) == (pytest.approx(step, rel=1e-5), q.sum())
         assert np.array_equal(q, np.pad(np.rint(normed / step), (0, 640 - n)))
 
@@ -72,7 +72,7 @@ def test_ties_round_to_even(variants):
     x = np.array([127, 0.5, 1.5, 2.5, -0.5, -1.5, 0, 0], np.float32) * 2**10
     x = np.concatenate([x, np.zeros(56, np.float32)])
     for kernels in variants:
-        call(kernels.quantize, x, 64, 64, q := np.empty(64, np.int8), returns=RowScale)
+        call(kernels.quantize, x, 64, 1, 64, q := np.empty(64, np.int8), returns=RowScale)
         assert q[:6].tolist() == [127, 0, 2, 2, 0, -2], kernels.name
 
 
@@ -84,13 +84,13 @@ def test_the_head_adds_under_a_hundredth_of_a_nat(variants, tools, random, bits,
     query[3] *= outlier
     query = (3 * query / query.std()).astype(np.float32)
     packed[0] = np.packbits(query > 0)  # the largest sum there can be
-    wanted = codes.signs(packed) @ query.astype(float) / bits**0.5 + prior * 1e-4 - 9
+    wanted = signs(packed) @ query.astype(float) / bits**0.5 + prior * 1e-4 - 9
     memory = np.empty(9000, np.uint8)
     tables = memory[-memory.ctypes.data % 64 :]
     call(library(tools).fv_prepare_code_query, query, bits, -9.0, tables)
     for kernels in variants:
         found = np.empty(4096, np.float32)
-        call(kernels.code_logits, codes.interleave(packed), 64, bits // 8, tables, prior, 1e-4, found)
+        call(kernels.code_logits, FV_CODE.pack(packed), 64, bits // 8, tables, prior, 1e-4, found)
         assert np.sqrt(np.mean((log_softmax(found[1:]) - log_softmax(wanted[1:])) ** 2)) <= 0.01
         assert np.abs(found - wanted).max() < 0.05
 
@@ -102,8 +102,9 @@ def test_row_kernels(variants, random):
     for kernels in variants:
         call(kernels.rms_norm, x, gain, other, 0.5, 74, y := np.empty_like(x))
         assert y == pytest.approx(x / np.sqrt(np.mean(x**2) + 0.5) * gain + other, abs=1e-5)
-        call(kernels.gelu_mul, x, other, 74, y)
-        assert y == pytest.approx(gelu * other, abs=1e-5)
+        for kernel, activated in zip(kernels.gate_mul, (gelu, x / (1 + np.exp(-x)), x.clip(0) ** 2), strict=True):
+            call(kernel, x, other, 74, y)
+            assert y == pytest.approx(activated * other, abs=1e-5)
         call(kernels.rotate, x, gain, 74, y)
         assert y == pytest.approx(np.concatenate([turned.real, turned.imag]), abs=1e-5)
         call(kernels.to_half, x, 64, halves := np.empty(64, np.float16))

@@ -43,3 +43,13 @@ def test_a_cpu_without_vector_kernels_gets_the_scalar_ones(tools):
     machine = platform.machine()
     model, wanted = {"x86_64": ("Nehalem", "scalar"), "aarch64": ("cortex-a53", "neon")}[machine]
     assert f'"{wanted}"' in run(f"qemu-{machine}", "-cpu", model, tools / "fv-kernel-bench", 1, 1000).stdout
+
+
+@pytest.mark.parametrize("header", sorted(path.name for path in KERNELS.glob("*.h")))
+@pytest.mark.slow
+def test_a_header_stands_alone(header):
+    own = {"lanes-neon.h": "neon", "lanes-x86-512.h": "avx512bw"}.get(header, header.removeprefix("isa-")[:-2])
+    variant = own if own in FLAGS else "avx2"
+    compiler = "aarch64-linux-gnu-g++" if variant.startswith("neon") else "x86_64-linux-gnu-g++"
+    flags = [*COMMON, *FLAGS[variant].split(), "-Wno-unused-function", "-fsyntax-only"]
+    assert run(compiler, *flags, "-xc++", "-include", KERNELS / header, "/dev/null").stderr == ""

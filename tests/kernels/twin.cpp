@@ -117,18 +117,22 @@ void check_rows(int n, float size) {
     };
     row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), other.data(), 1e-6f, n, y); });
     row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), nullptr, 1e-6f, n, y); });
-    row("gelu_mul", [&](auto & k, float * y) { k.gelu_mul(x.data(), other.data(), n, y); });
-    row("gelu_mul", [&](auto & k, float * y) { k.gelu_mul(small.data(), other.data(), n, y); });
+    for (const fv_activation kind : {FV_GELU, FV_SILU, FV_SQUARED_RELU}) {
+        row("gate_mul", [&](auto & k, float * y) { k.gate_mul[kind](x.data(), other.data(), n, y); });
+        row("gate_mul", [&](auto & k, float * y) { k.gate_mul[kind](small.data(), other.data(), n, y); });
+    }
     row("rotate", [&](auto & k, float * y) { k.rotate(small.data(), gain.data(), n / 2 * 2, y); });
 
     const int cols = (n + FV_BLOCK_COLS - 1) / FV_BLOCK_COLS * FV_BLOCK_COLS;
-    compare("quantize", 1e-6, [&](const fv_kernels & kernels) {
-        std::vector<int8_t> q(cols, 1);
-        const fv_row_scale  scale = kernels.quantize(x.data(), n, cols, q.data());
-        floats              all(q.begin(), q.end());
-        all.insert(all.end(), {scale.step, float(scale.sum)});
-        return all;
-    });
+    for (const bool with_norm : {false, true}) {
+        compare("quantize", 1e-6, [&](const fv_kernels & kernels) {
+            std::vector<int8_t> q(cols, 1);
+            const fv_row_scale  scale = kernels.quantize(x.data(), n, with_norm, cols, q.data());
+            floats              all(q.begin(), q.end());
+            all.insert(all.end(), {scale.step, float(scale.sum)});
+            return all;
+        });
+    }
     compare("to_half", 0, [&](const fv_kernels & kernels) {
         std::vector<uint16_t> y(n / FV_HALF_MULTIPLE * FV_HALF_MULTIPLE);
         kernels.to_half(x.data(), int(y.size()), y.data());

@@ -20,7 +20,7 @@ def ternary_product(x, weights):
 
 def test_the_ternary_layer_and_its_gradient():
     torch.manual_seed(0)
-    layer, x = TernaryLinear(64, 32, bias=False), torch.randn(5, 64) * 7
+    layer, x = TernaryLinear(torch.nn.Linear(64, 32).weight, input_norm=True), torch.randn(5, 64) * 7
     y = layer(x)
     assert y.detach().numpy() == pytest.approx(ternary_product(x.numpy(), layer.weight.detach().numpy()), abs=1e-5)
     y.sum().backward()

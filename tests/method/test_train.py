@@ -12,6 +12,7 @@ from frozen_vocab.formats.prior import from_counts
 from frozen_vocab.training.corpus import Rows
 from safetensors.numpy import load_file, save_file
 from support.commands import FV, fv, refusal
+from support.pretrained import SIZES
 from support.tiny import TOKENS
 
 pytestmark = pytest.mark.slow
@@ -123,3 +124,21 @@ def test_bad_data(training, tmp_path, name, content, words):
 def test_other_folders_are_left_alone(training, trained, donor):
     assert "differs in arm" in refusal(*training("B", trained("C"), "--steps", 250))
     assert "not a training run's" in refusal(*training("B", donor, "--force"))
+
+
+def test_a_runs_shape_is_recorded_as_version_1_did(trained):
+    """Or its folders could not be resumed."""
+    assert record(trained("A"))["settings"]["shape"] == (
+        "{'family': 'gemma3', 'width': 64, 'feed_forward': 128, 'heads': 4, 'kv_heads': 2, 'head_size': 16, "
+        "'windowed': (True, False), 'window': 8, 'context': 64, 'query_scalar': 24, 'rope_base': 50000.0, "
+        "'local_rope_base': 300.0, 'norm_eps': 1e-06, 'tied': True, 'eos_ids': ()}"
+    )
+
+
+@pytest.mark.parametrize("model_type", ["llama", "bitnet"])
+def test_arm_c_on_another_family(training, tmp_path, model_type):
+    (tmp_path / "config.json").write_text(json.dumps(SIZES | {"model_type": model_type}))
+    fv(*training("C", tmp_path / "run", "--steps", 5, "--config", tmp_path))
+    assert "arm C" in fv("convert", tmp_path / "run", tmp_path / "c.gguf").stdout
+    assert inspect(tmp_path / "c.gguf").family == model_type
+    fv("verify", tmp_path / "run", tmp_path / "c.gguf")

@@ -7,15 +7,21 @@ from frozen_vocab.building.source import pristine_source
 from support.commands import fv, refusal, run
 
 SERIES = Series()
+GENERAL = [patch for patch in SERIES.patches() if patch.name.startswith("general/")]
 
 
 @pytest.fixture
 def tree(tmp_path):
     """The files that the series touches."""
-    for path in {file.path for patch in SERIES.patches() for file in patch.files}:
+    for path in {path for patch in SERIES.patches() for path in patch.edited_files}:
         (tmp_path / "tree" / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(pristine_source(SERIES.pin) / path, tmp_path / "tree" / path)
     return tmp_path / "tree"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(SERIES.folder, tmp_path / "patches")
 
 
 def files_of(folder):
@@ -27,13 +33,26 @@ def replace_in(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def test_applying_gives_what_git_does_and_is_safe_to_repeat(tree, tmp_path):
+def git(tree, *arguments):
+    return run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments, cwd=tree)
+
+
+def test_applying_gives_what_git_am_does_and_is_safe_to_repeat(tree, tmp_path):
     other = shutil.copytree(tree, tmp_path / "other")
-    for patch in SERIES.patches():
-        run("git", "apply", SERIES.folder / patch.name, cwd=other)
+    for command in (["init"], ["add", "."], ["commit", "-m", "upstream"], ["am", *(p.path for p in SERIES.patches())]):
+        git(other, *command)
+    shutil.rmtree(other / ".git")
     fv("patches", "apply", tree)
     assert files_of(tree) == files_of(other) | SERIES.overlay()
     assert "already applied" in fv("patches", "apply", tree).stdout
+
+
+def test_a_tree_that_has_the_general_patches_already(tree):
+    wanted = SERIES.patched_files(tree)
+    for patch in GENERAL:
+        git(tree, "apply", patch.path)
+    fv("patches", "apply", tree)
+    assert files_of(tree) == wanted
 
 
 def test_a_checkout_with_crlf_and_moved_lines(tree):
@@ -47,8 +66,8 @@ def test_a_checkout_with_crlf_and_moved_lines(tree):
 @pytest.mark.parametrize(
     ("path", "line", "patch"),
     [
-        ("common/sampling.cpp", "gsmpl->set_logits(ctx, idx);", "0006-sampling-shortlist.patch"),
-        ("src/llama-vocab.cpp", "size_t size_cache = 0;", "0009-lazy-piece-cache.patch"),
+        ("common/sampling.cpp", "gsmpl->set_logits(ctx, idx);", "sampling-shortlist.patch"),
+        ("src/llama-vocab.cpp", "size_t size_cache = 0;", "lazy-piece-cache.patch"),
     ],
 )
 def test_a_conflict_names_the_patch_and_changes_nothing(tree, path, line, patch):
@@ -58,26 +77,81 @@ def test_a_conflict_names_the_patch_and_changes_nothing(tree, path, line, patch)
     assert files_of(tree) == before
 
 
-def test_exporting_reproduces_the_series_and_takes_in_edits(tree, tmp_path):
-    copy = shutil.copytree(SERIES.folder, tmp_path / "patches")
+def test_a_machine_without_git(tree, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "needs git" in refusal("patches", "apply", tree)
+
+
+def changed_in(copy):
+    """An edit also changes the ids and line numbers in later patches of its file."""
+
+    def lines(folder):
+        return {(name, re.sub(rb"(?m)^(index|@@) .*", b"", data)) for name, data in files_of(folder).items()}
+
+    return {name for name, _ in lines(copy) ^ lines(SERIES.folder)}
+
+
+def test_exporting_reproduces_the_series_and_takes_in_edits(tree, copy):
     fv("patches", "apply", tree)
     fv("patches", "export", tree, "--series", copy)
     assert files_of(copy) == files_of(SERIES.folder)
 
-    replace_in(tree / "common/sampling.cpp", "grammar_first || !fv", "mine || !fv")
-    (tree / "src/fv/mine.h").write_text("#pragma once\n")
+    replace_in(tree / "src/llama-heap.h", "malloc_trim(0)", "malloc_trim(1)")
+    replace_in(tree / "common/sampling.cpp", "    gsmpl->set_logits(ctx, idx);\n    }", "    mine();\n    }")
+    (tree / "src/fv/mine").mkdir()
+    (tree / "src/fv/mine/mine.h").write_text("#pragma once\n")
     fv("patches", "export", tree, "--series", copy)
-    changed = {name for name, _ in files_of(copy).items() - files_of(SERIES.folder).items()}
-    assert changed == {"0006-sampling-shortlist.patch", "overlay/src/fv/mine.h"}
+    assert changed_in(copy) == {GENERAL[0].name, GENERAL[5].name, "overlay/src/fv/mine/mine.h"}
     assert Series(copy).patched_files(pristine_source(SERIES.pin)) == files_of(tree)
+
+
+def test_exporting_into_a_new_patch(tree, copy):
+    fv("patches", "apply", tree)
+    with (tree / "src/llama-vocab.cpp").open("a") as file:
+        file.write("// mine\n")
+    assert "--into" in refusal("patches", "export", tree, "--series", copy)
+    (copy / "mine.patch").write_text("Do a thing\n\nFor a reason.\n")
+    (copy / "series").write_text((copy / "series").read_text() + "mine.patch\n")
+    fv("patches", "export", tree, "--series", copy, "--into", "mine.patch")
+    assert changed_in(copy) == {"mine.patch", "series"}
+    assert (Series(copy).patches()[-1].subject, Series(copy).patches()[-1].upstream_lines()) == ("Do a thing", (1, 0))
+    assert Series(copy).patched_files(pristine_source(SERIES.pin)) == files_of(tree)
+
+
+def test_exporting_an_unpatched_tree_loses_nothing(tree, copy):
+    assert "not patched" in refusal("patches", "export", tree, "--series", copy)
+    assert files_of(copy) == files_of(SERIES.folder)
+
+
+@pytest.mark.slow
+def test_the_general_patches_need_nothing_of_ours(tmp_path):
+    assert SERIES.patches()[: len(GENERAL)] == GENERAL != []
+    for folder in ("common", "src", "include", "ggml/include", "vendor"):
+        shutil.copytree(pristine_source(SERIES.pin) / folder, tmp_path / folder)
+    shutil.copytree(pristine_source(SERIES.pin) / "ggml/src", tmp_path / "ggml/src")
+    for patch in GENERAL:
+        assert not re.search("(?i)fv|frozen", patch.text.partition("Subject:")[2]), patch.name
+        git(tmp_path, "apply", patch.path)
+    sources = {path for patch in GENERAL for path in patch.files if path.endswith(".cpp")}
+    folders = [f"-I{folder}" for folder in ("src", "include", "ggml/include", "vendor")]
+    run(
+        "c++",
+        "-std=c++17",
+        "-fsyntax-only",
+        '-DLLAMA_VERSION=""',
+        '-DLLAMA_COMMIT=""',
+        *folders,
+        *sources,
+        cwd=tmp_path,
+    )
 
 
 def test_the_public_headers_only_gain_enumerators():
     """compile-less.cmake builds the tools against the untouched ones."""
-    files = [file for patch in SERIES.patches() for file in patch.files if "include/" in file.path]
-    changed = [line.value for file in files for hunk in file for line in hunk if not line.is_context]
+    diffs = [diff for patch in SERIES.patches() for diff in patch.text.split("diff --git ")[1:]]
+    changed = re.findall(r"(?m)^[+-](?![+-])(.*)", "".join(diff for diff in diffs if "include/" in diff.split()[0]))
     assert changed
-    assert [line for line in changed if not re.fullmatch(r" *(\w+_FV_\w+|GGML_TYPE_COUNT) *= \d+,\n", line)] == []
+    assert [line for line in changed if not re.fullmatch(r" *(\w+_FV_\w+|GGML_TYPE_COUNT) *= \d+,", line)] == []
 
 
 def test_the_series_stays_small():

@@ -1,5 +1,8 @@
 """Our C++ compiles with no warning. llama.cpp's own headers count as the system's."""
 
+import sys
+from pathlib import Path
+
 import pytest
 from frozen_vocab.building.series import Series
 from support.commands import run
@@ -9,11 +12,12 @@ pytestmark = pytest.mark.slow
 SERIES = Series()
 # test_variants.py compiles the vector kernels, each with its own flags.
 SOURCES = [name for name in SERIES.overlay() if name.endswith(".cpp") and ("/kernels/" not in name or "select" in name)]
-HEADERS = [name for name in SERIES.overlay() if name.endswith(".h") and "ggml-cpu" not in name]
+HEADERS = [name for name in SERIES.overlay() if name.endswith(".h") and "/kernels/" not in name]
+NEW_IN_PATCHES = [path for patch in SERIES.patches() for path in patch.files if path not in patch.edited_files]
 INCLUDED_BY = {"src/fv/sampler-reach.h": "src/llama-sampler.cpp"}  # whose private structures it reads
 
 
-@pytest.mark.parametrize("name", SOURCES + HEADERS)
+@pytest.mark.parametrize("name", SOURCES + HEADERS + NEW_IN_PATCHES)
 def test_no_warnings(tools, name):
     overlay, tree = SERIES.folder / "overlay", tools.parents[1] / "src"
     ours = [f"-I{overlay / folder}" for folder in ("src", "include", "ggml/include", "ggml/src/ggml-cpu/fv/kernels")]
@@ -21,5 +25,18 @@ def test_no_warnings(tools, name):
         f"-isystem{tree / f}" for f in ("include", "src", "common", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")
     ]
     flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    file = tree / INCLUDED_BY[name] if name in INCLUDED_BY else overlay / name
-    assert run("c++", *flags, *ours, *theirs, "-xc++", "-include", file, "/dev/null").stderr == ""
+    file = tree / INCLUDED_BY.get(name, name) if name in (*INCLUDED_BY, *NEW_IN_PATCHES) else overlay / name
+    assert (
+        run(
+            "c++", *flags, *ours, *theirs, f"-I{tools.parent / 'src/fv'}", "-xc++", "-include", file, "/dev/null"
+        ).stderr
+        == ""
+    )
+
+
+def test_the_files_that_patches_add_are_formatted(tools):
+    """`make lint` sees only the overlay."""
+    style = f"--style=file:{SERIES.folder.parent / '.clang-format'}"
+    formatter = Path(sys.executable).with_name("clang-format")
+    assert NEW_IN_PATCHES
+    run(formatter, style, "--dry-run", "--Werror", *NEW_IN_PATCHES, cwd=tools.parents[1] / "src")

@@ -7,7 +7,7 @@ import frozen_vocab
 import numpy as np
 import pytest
 import torch
-from frozen_vocab.design.config import PAPER, PAPER_BITS, PAPER_VOCABULARY
+from frozen_vocab.design.paper import PAPER, PAPER_BITS, PAPER_VOCABULARY
 from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import attempt, fv

@@ -7,14 +7,15 @@ import gguf
 import numpy as np
 import pytest
 from frozen_vocab.building.build import Build
-from frozen_vocab.formats.types import FrozenType
+from frozen_vocab.formats.frozen_types import FV_CODE, FV_T2
+from frozen_vocab.formats.ggml_types import F16, F32, I16, Q8_0
 from frozen_vocab.runtime.tools import with_index
-from gguf import GGMLQuantizationType as Ggml
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run
 from support.gguf_edit import edited
 from support.indexed import DAMAGE, index_of, logits_of
 from support.kernels import native_variants
+from support.pretrained import transformers_logits, write_pretrained
 from support.tiny import TOKENS, WIDE, tensors_of, write_folder
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,7 @@ def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
         ("format_version", 2, "format version 2"),
         ("format_version", None, "format_version is missing"),
         ("format_version", "1", "must have type"),
-        ("arm", "B", "arm B needs"),
+        ("arm", "B", "a float body needs"),
         ("arm", "D", "must be B or C"),
         ("code_bits", 256, "wrong shape"),
         ("code_bits", 2048, "code bits"),
@@ -123,25 +124,64 @@ def test_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, key, value, words)
     ("name", "layout", "words"),
     [
         (UP, None, "is missing"),
-        (UP, ((112, 64), FrozenType.FV_T2), "wrong shape"),
-        (UP, ((128, 64), Ggml.F16), "has type f16"),
-        (UP, ((128, 64), FrozenType.FV_CODE), "has type fv_code"),
-        ("token_embd.codes", ((576, 128), FrozenType.FV_CODE), "wrong shape"),
-        ("token_embd.codes", ((640, 128), FrozenType.FV_T2), "has type fv_t2"),
-        ("token_embd.prior", ((600,), Ggml.I16), "wrong shape"),
-        ("token_embd.prior", ((640,), Ggml.F32), "step 1 and offset 0"),
-        ("token_embd.input_map", ((64, 128), Ggml.Q8_0), "has type q8_0"),
-        ("output_norm.weight", ((64,), Ggml.F16), "has type f16"),
-        ("blk.1.ffn_up.scale", ((1,), Ggml.F32), "its shape calls for"),
+        (UP, ((112, 64), FV_T2), "wrong shape"),
+        (UP, ((128, 64), F16), "has type f16"),
+        (UP, ((128, 64), FV_CODE), "has type fv_code"),
+        ("token_embd.codes", ((576, 128), FV_CODE), "wrong shape"),
+        ("token_embd.codes", ((640, 128), FV_T2), "has type fv_t2"),
+        ("token_embd.prior", ((600,), I16), "wrong shape"),
+        ("token_embd.prior", ((640,), F32), "step 1 and offset 0"),
+        ("token_embd.input_map", ((64, 128), Q8_0), "has type q8_0"),
+        ("output_norm.weight", ((64,), F16), "has type f16"),
+        ("blk.1.ffn_up.scale", ((1,), F32), "its shape calls for"),
     ],
 )
 def test_tensors_that_do_not_fit(sanitized, tiny_gguf, tmp_path, name, layout, words):
     assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", tensors={name: layout}))
 
 
+@pytest.fixture(scope="module")
+def bitnet(tmp_path_factory):
+    settings = {"hidden_size": 96, "intermediate_size": 100, "num_attention_heads": 6}
+    scaling = {"rope_type": "linear", "factor": 2.0}
+    folder = write_pretrained(tmp_path_factory.mktemp("bitnet"), "bitnet", "dividing", rope_scaling=scaling, **settings)
+    frozen_vocab.convert(folder, folder / "model.gguf")
+    return folder / "model.gguf"
+
+
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 9), (3, 2), (40, 2)])
+def test_a_bitnet_runs_clean(sanitized, bitnet, batch, threads):
+    ids = random_tokens(40, TOKENS)
+    found = llama_logits(bitnet, ids, batch=batch, threads=threads, tools=sanitized)
+    assert rms_error(found, transformers_logits(bitnet.parent, ids)) <= LIMITS["C"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "tensors", "words"),
+    [
+        ({"@.family": "other"}, {}, "does not know the family other"),
+        ({"@.family": "llama"}, {}, "its shape calls for"),
+        ({"@.family": "gemma3"}, {}, "attn_q_norm.weight is missing"),
+        ({"@.body": "binary"}, {}, "must be float or ternary"),
+        ({"@.body": "float"}, {}, "not part of the format"),
+        ({"@.vocabulary": "codes"}, {}, "code_bits is missing"),
+        ({"@.ternary_input_norm": None}, {}, "ternary_input_norm is missing"),
+        ({"@.arm": "C"}, {}, "not part of the format"),
+        ({"@.rope.scaling.factor": 2.0}, {}, "not part of the format"),
+        ({}, {"rope_freqs.weight": ((4,), F32)}, "wrong shape"),
+        ({}, {"rope_freqs.weight": ((8,), F16)}, "has type f16"),
+        ({}, {"rope_freqs.windowed": ((8,), F32)}, "its shape calls for"),
+        ({}, {"blk.1.ffn_sub_norm.weight": ((96,), F32)}, "wrong shape"),
+        ({}, {"output.weight": ((TOKENS, 128), FV_T2)}, "has type fv_t2"),
+    ],
+)
+def test_a_bitnet_that_does_not_fit(sanitized, bitnet, tmp_path, keys, tensors, words):
+    assert words in refusal(sanitized, edited(bitnet, tmp_path / "bad.gguf", keys, tensors))
+
+
 @pytest.mark.parametrize("name", [UP, "token_embd.weight"])
 def test_our_types_in_an_ordinary_model(sanitized, tiny_gguf, tmp_path, name):
-    layout = ((128 if name == UP else TOKENS, 64), FrozenType.FV_T2)
+    layout = ((128 if name == UP else TOKENS, 64), FV_T2)
     assert "fv_t2" in refusal(sanitized, edited(tiny_gguf("A"), tmp_path / "bad.gguf", tensors={name: layout}))
 
 

@@ -7,9 +7,9 @@ import sentencepiece
 from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.location import locate
 from frozen_vocab.runtime.probe import Probe
-from frozen_vocab.tokenizer.from_json import PRE_TOKENIZERS
 from frozen_vocab.tokenizer.pipeline import build_tokenizer
 from frozen_vocab.tokenizer.read import read_tokenizer
+from frozen_vocab.tokenizer.splitting import PRE_TOKENIZERS
 from gguf import TokenType
 from support import real
 from support.commands import fv, run
@@ -23,7 +23,7 @@ from support.tiny import (
     tensors_of,
     write_folder,
 )
-from tokenizers import Tokenizer, processors
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 TEXTS = [*MIXED_TEXTS, PROSE[70_000:90_000]]
 
@@ -80,6 +80,36 @@ def test_every_pre_tokenizer(tmp_path, name):
     assert converted(folder)[0]["pre"] == name
     original = Tokenizer.from_str(json.dumps(content))
     assert splits(folder / "out.gguf") == [encoding.ids for encoding in original.encode_batch(TEXTS)]
+
+
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LEAD, REST = r"[^\r\n\p{L}\p{N}]?", r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+FALCONS = {
+    "fv-falcon-e": [
+        pre_tokenizers.Punctuation("contiguous"),
+        pre_tokenizers.Split(Regex(f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|{REST}"), "isolated"),
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        pre_tokenizers.Split(Regex("[0-9]"), "isolated"),
+    ],
+    "falcon": [
+        pre_tokenizers.Punctuation("contiguous"),
+        pre_tokenizers.ByteLevel(add_prefix_space=False),
+        pre_tokenizers.Digits(individual_digits=True),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", FALCONS)
+def test_tokenizers_trained_as_the_ternary_falcons_are(tmp_path, name):
+    original = Tokenizer(models.BPE())
+    original.pre_tokenizer, original.decoder = pre_tokenizers.Sequence(FALCONS[name]), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=3000, special_tokens=["<|end_of_text|>"], initial_alphabet=alphabet)
+    original.train_from_iterator([PROSE, *MIXED_TEXTS * 50], trainer)
+    original.save(str(write_folder(tmp_path, "A", tensors_of("A", tokens=3000)) / "tokenizer.json"))
+    keys, notes = converted(tmp_path)
+    assert (keys["pre"], "will need the build" in notes) == (name, name != "falcon")
+    assert splits(tmp_path / "out.gguf") == [encoding.ids for encoding in original.encode_batch(TEXTS)]
 
 
 def test_added_tokens_past_the_last_row_are_dropped_with_a_note(tmp_path):

@@ -2,7 +2,7 @@
 
 import gguf
 import numpy as np
-from frozen_vocab.formats.gguf_file import GgufFile, stored_size
+from frozen_vocab.formats.gguf_file import GgufFile
 
 
 def edited(source, target, keys=None, tensors=None):
@@ -18,13 +18,11 @@ def edited(source, target, keys=None, tensors=None):
     layouts = {name: (tensor.shape, tensor.type) for name, tensor in file.tensors.items()} | (tensors or {})
     layouts = {name: layout for name, layout in layouts.items() if layout}
     for name, (shape, kind) in layouts.items():
-        writer.add_tensor_info(name, shape, np.dtype(np.int8), stored_size(shape, kind), kind)
+        writer.add_tensor_info(name, shape, np.dtype(np.int8), kind.size(shape), kind.id)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for name, layout in layouts.items():
-        writer.write_tensor_data(
-            np.zeros(stored_size(*layout), np.uint8) if name in (tensors or {}) else file.data(name)
-        )
+    for name, (shape, kind) in layouts.items():
+        writer.write_tensor_data(np.zeros(kind.size(shape), np.uint8) if name in (tensors or {}) else file.data(name))
     writer.close()
     return target

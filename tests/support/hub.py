@@ -13,6 +13,11 @@ class Hub(http.server.BaseHTTPRequestHandler):
         path, root = self.path.split("?")[0], self.server.root
         if "/lab/missing" in path:
             return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
+        if "/absent" in path:
+            return self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
+        self.server.paths.add(path)
+        if path.startswith("/api/") and "/tree/" not in path:
+            return self.answer(200, json.dumps({"id": "lab/model", "sha": "a" * 40}).encode())
         if "/tree/" in path:
             files = [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
             return self.answer(
@@ -40,7 +45,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving_hub(root):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.root, server.fetched = root, set()
+        server.root, server.fetched, server.paths = root, set(), set()
         server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(root.parent / "cache"),

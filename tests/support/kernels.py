@@ -13,7 +13,9 @@ class Table(ctypes.Structure):
 
     _fields_ = (
         ("name", ctypes.c_char_p),
-        *((name, _POINTER) for name in ("rms_norm", "quantize", "gelu_mul", "rotate", "to_half")),
+        *((name, _POINTER) for name in ("rms_norm", "quantize")),
+        ("gate_mul", _POINTER * 3),
+        *((name, _POINTER) for name in ("rotate", "to_half")),
         ("ternary_dot", _POINTER * 2),
         ("ternary_unpack", _POINTER * 2),
         *((name, _POINTER) for name in ("digit_matmul", "code_logits", "index_estimates", "index_select")),

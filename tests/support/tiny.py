@@ -9,6 +9,7 @@ from pydoc_data.topics import topics
 import sentencepiece
 import torch
 from frozen_vocab.design.config import BodyConfig
+from frozen_vocab.design.families import FAMILIES
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
@@ -24,7 +25,7 @@ MIXED_TEXTS = [
 ]
 
 TINY = BodyConfig(
-    family="gemma3",
+    family=FAMILIES["gemma3"],
     width=64,
     feed_forward=128,
     heads=4,
@@ -83,7 +84,7 @@ def tensors_of(arm, config=TINY, tokens=TOKENS, bits=BITS, seed=0):
     def gain(name, length):
         level = {"q_norm": 1.0, "k_norm": 1.0, "input_layernorm": 2.5, "pre_feedforward_layernorm": 0.4}
         values = level.get(name.split(".")[-2], 1.0) * (0.25 * normal(length)).exp()
-        return values - int(config.family == "gemma3")
+        return values - int(config.family.name == "gemma3")
 
     body = {
         name: gain(name, *shape) if len(shape) == 1 else normal(*shape) * shape[1] ** -0.5

@@ -12,7 +12,7 @@ from ..inspection import ModelInfo, inspect, part_of
 from ..machine import cpu_name
 from ..progress import log, progress
 from .measures import DEPTH, Subject, kernel_rates
-from .seeded import seeded_models
+from .suites import SUITES
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,19 @@ FULL_MEASURES = MEASURES | {
 }
 
 
-def compare(paths: Sequence[Path], threads: int, rounds: int, full: bool, use_stock: bool) -> dict[str, Any]:
+def compare(
+    paths: Sequence[Path], suite: str, threads: int, rounds: int, full: bool, use_stock: bool
+) -> dict[str, Any]:
+    """With no paths, it compares the seeded models of `suite`."""
     infos = list(map(inspect, paths))
     patched, stock = Build(), Build(stock=True)
     tools = patched.ensure()
-    infos = infos or list(map(inspect, seeded_models(tools)))
+    infos = infos or list(map(inspect, SUITES[suite](tools)))
     baseline = stock if use_stock and stock.is_finished() else patched
-    if use_stock and baseline is patched and any(info.arm == "A" for info in infos):
+    if use_stock and baseline is patched and any(_runs_on_stock(info) for info in infos):
         log.warning("Ordinary models run on the patched build. For the true baseline, run `fv build --stock`.")
     infos = [entry for info in infos for entry in _plain_and_indexed(info)]
-    builds = [baseline if info.arm == "A" and not info.index else patched for info in infos]
+    builds = [baseline if _runs_on_stock(info) and not info.index else patched for info in infos]
     subjects = [
         Subject(Path(info.path), build.tools, threads, Path(info.index.path) if info.index else None)
         for info, build in zip(infos, builds, strict=True)
@@ -89,6 +92,10 @@ def compare(paths: Sequence[Path], threads: int, rounds: int, full: bool, use_st
         "seeded_random_weights": not paths,
         "models": models,
     }
+
+
+def _runs_on_stock(info: ModelInfo) -> bool:
+    return info.format_version is None
 
 
 def _plain_and_indexed(info: ModelInfo) -> list[ModelInfo]:

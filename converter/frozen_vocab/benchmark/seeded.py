@@ -1,22 +1,20 @@
-"""Seeded random models at the paper's shape. They measure speed and agreement, never quality."""
+"""Seeded random checkpoints. They measure speed and agreement, never quality."""
 
 import functools
 import zlib
-from pathlib import Path
 
 import numpy as np
 from gguf import TokenType
 
-from ..building.source import cache_folder
-from ..checkpoint.load import EMBEDDING, INPUT_MAP, OUTPUT_MAP, Checkpoint
+from ..checkpoint.model import EMBEDDING, INPUT_MAP, OUTPUT_MAP, SCALE_SUFFIX, Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..checkpoint.table import CodeTable
 from ..checkpoint.tensor import Tensor
-from ..design.config import PAPER, PAPER_BITS, PAPER_VOCABULARY, BodyConfig
-from ..export.write import write_gguf
-from ..formats.types import FORMAT_VERSION, Array
-from ..progress import log
-from ..runtime.tools import run_tool
+from ..checkpoint.ternary import PACKED_ROWS
+from ..design.config import BodyConfig
+from ..design.design import Design
+from ..design.paper import PAPER_BITS, PAPER_VOCABULARY
+from ..formats.types import Array
 from ..tokenizer.vocabulary import BYTE_TOKENS, SENTENCEPIECE, SPACE, Vocabulary
 
 _LOGIT_SPREAD = 3.0
@@ -57,41 +55,35 @@ def _normal(name: str, shape: tuple[int, ...], spread: float) -> Tensor:
     return Tensor(name, "a seeded model", shape, "float32", rows)
 
 
-def seeded_checkpoint(
-    arm: str, config: BodyConfig = PAPER, tokens: int = PAPER_VOCABULARY, bits: int = PAPER_BITS
-) -> Checkpoint:
-    head_spread = _LOGIT_SPREAD / config.width**0.5
-    weights = {
-        name: _normal(name, shape, 0.1 if len(shape) == 1 else shape[1] ** -0.5)
-        for name, shape in config.body_shapes().items()
-    }
-    checkpoint = Checkpoint(arm, config, weights, lambda: seeded_vocabulary(tokens), Provenance(f"seeded random {arm}"))
-    if arm == "A":
-        weights[EMBEDDING] = _normal(EMBEDDING, (tokens, config.width), head_spread)
-    else:
+def _packed_signs(name: str, rows: int, columns: int) -> Tensor:
+    every_byte = np.arange(256, dtype=np.uint8)
+    valid = every_byte[every_byte & every_byte >> 1 & 0x55 == 0]  # with no digit 3
+
+    def read(start: int, stop: int) -> Array:
+        return np.random.default_rng([zlib.crc32(name.encode()), start]).choice(valid, (stop - start, columns))
+
+    return Tensor(name, "a seeded model", (rows // PACKED_ROWS, columns), "uint8", read)
+
+
+def seeded_checkpoint(design: Design, config: BodyConfig, tokens: int) -> Checkpoint:
+    head_spread, bits = _LOGIT_SPREAD / config.width**0.5, PAPER_BITS
+    weights = {}
+    for name, shape in config.body_shapes().items():
+        if len(shape) == 1:
+            weights[name] = Tensor.of(_normal(name, shape, 0.1).array() + (1 - config.family.gain_offset), name)
+        elif config.quantization:
+            weights[name] = _packed_signs(name, *shape)
+            weights[name + SCALE_SUFFIX] = Tensor.of(np.array([shape[1] ** 0.5], np.float32), name)
+        else:
+            weights[name] = _normal(name, shape, shape[1] ** -0.5)
+    provenance = Provenance(f"seeded random {design.arm or config.family.title}")
+    checkpoint = Checkpoint(design, config, weights, lambda: seeded_vocabulary(tokens), provenance)
+    if design.has_codes:
         weights[INPUT_MAP] = _normal(INPUT_MAP, (config.width, bits), bits**-0.5)
         weights[OUTPUT_MAP] = _normal(OUTPUT_MAP, (bits, config.width), head_spread)
         random = np.random.default_rng(0)
         checkpoint.table = CodeTable(random.integers(0, 256, (tokens, bits // 8), np.uint8))
         checkpoint.prior = random.normal(-np.log(tokens), 1, tokens).astype(np.float32)
+    else:
+        weights[EMBEDDING] = _normal(EMBEDDING, (tokens, config.width), head_spread)
     return checkpoint
-
-
-def seeded_models(tools: Path) -> list[Path]:
-    """A at Q8_0 and Q4_0, B, and both kinds of C, kept in the cache."""
-    folder = cache_folder() / f"seeded-{FORMAT_VERSION}"
-    folder.mkdir(exist_ok=True)
-    paths = [folder / f"{name}.gguf" for name in ("A-Q8_0", "A-Q4_0", "B-Q8_0", "C-2bit", "C-1.6bit")]
-    for path in paths:
-        if path.exists():
-            continue
-        log.info("Making the seeded random model %s", path.name)
-        arm, kind = path.stem.split("-")
-        if kind == "Q4_0":
-            # --pure takes the embedding to four bits too, which is the fastest that stock gets.
-            partial = path.with_suffix(".partial")
-            run_tool([tools / "llama-quantize", "--pure", "--allow-requantize", paths[0], partial, kind])
-            partial.replace(path)
-        else:
-            write_gguf(seeded_checkpoint(arm), path, ternary=kind if arm == "C" else "2bit")
-    return paths

@@ -90,7 +90,7 @@ class Build:
         return _digest([platform.machine(), cpu_features(), *(os.environ.get(n, "") for n in _COMPILER_SETTINGS)])
 
     def _fingerprint(self) -> str:
-        patches = [] if self.stock else [[str(p.files) for p in self.series.patches()], self.series.overlay()]
+        patches = [] if self.stock else [[p.path.read_bytes() for p in self.series.patches()], self.series.overlay()]
         recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options, self.targets]
         return _digest([self.series.pin, *recipe, self._toolchain(), *patches])
 

@@ -1,18 +1,16 @@
-"""The patch series: applying it to a llama.cpp tree, and regenerating it from one."""
+"""The patch series, and applying it to a llama.cpp tree."""
 
-import difflib
-import itertools
+import contextlib
+import email
+import email.policy
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from unidiff import Hunk, PatchSet
-
-from ..errors import FrozenVocabError, listed
+from ..errors import FrozenVocabError
 from ..files import replacing
-
-CONTEXT_LINES = 2
-_SOURCE_SUFFIXES = {".c", ".cpp", ".h", ".cmake", ".txt", ".py"}
+from .git import GitError, repository
 
 
 def _default_folder() -> Path:
@@ -32,67 +30,72 @@ class Pin:
 
 @dataclass(frozen=True)
 class Patch:
+    """As `git format-patch` writes it. A new one may be no more than its reason."""
+
     name: str
-    reason: str
-    files: PatchSet
+    path: Path
 
+    @property
+    def text(self) -> str:
+        return self.path.read_text("utf-8")
 
-def _lines(data: bytes) -> list[str]:
-    return [line.decode() for line in data.splitlines(keepends=True)]
+    @property
+    def subject(self) -> str:
+        subject = email.message_from_string(self.text, policy=email.policy.default)["Subject"]
+        return subject.removeprefix("[PATCH] ") if subject else self.text.partition("\n")[0]
 
+    @property
+    def files(self) -> list[str]:
+        return re.findall(r"^\+\+\+ b/(.*)", self.text, re.M)
 
-def _find(lines: list[str], wanted: list[str], near: int) -> int | None:
-    """Where `wanted` stands, exactly but for line endings. It may have moved."""
-    text, block = ([line.rstrip("\r\n") for line in side] for side in (lines, wanted))
-    places = [i for i, line in enumerate(text) if line == block[0] and text[i : i + len(block)] == block]
-    return min(places, key=lambda place: abs(place - near), default=None)
+    @property
+    def edited_files(self) -> list[str]:
+        """Those of its files that are upstream's."""
+        return re.findall(r"^--- a/(.*)", self.text, re.M)
 
-
-def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
-    return [line.value for line in hunk.source_lines()], [line.value for line in hunk.target_lines()]
+    def upstream_lines(self) -> tuple[int, int]:
+        """How many it adds to upstream's files, and removes from them."""
+        with repository() as git:
+            counts = [line.split("\t") for line in git("apply", "--numstat", "--allow-empty", self.path).splitlines()]
+        edits = [(int(added), int(removed)) for added, removed, path in counts if path in self.edited_files]
+        return sum(edit[0] for edit in edits), sum(edit[1] for edit in edits)
 
 
 class Series:
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or _default_folder()
+        self.folder = (folder or _default_folder()).absolute()
         self.pin = Pin(**tomllib.loads((self.folder / "UPSTREAM").read_text("utf-8")))
 
     def patches(self) -> list[Patch]:
-        found = []
-        for name in (self.folder / "series").read_text("utf-8").split():
-            text = (self.folder / name).read_text("utf-8")
-            reason, marker, diff = text.partition("--- a/")
-            found.append(Patch(name, reason, PatchSet(marker + diff)))
-        return found
+        names = re.sub("#.*", "", (self.folder / "series").read_text("utf-8")).split()
+        return [Patch(name, self.folder / name) for name in names]
 
     def overlay(self) -> dict[str, bytes]:
         root = self.folder / "overlay"
         return {p.relative_to(root).as_posix(): p.read_bytes() for p in sorted(root.rglob("*")) if p.is_file()}
 
     def patched_files(self, tree: Path) -> dict[str, bytes]:
-        """What the series makes of the files it touches. Patches that are already in are left alone."""
-        edited: dict[str, list[str]] = {}
-        for patch in self.patches():
-            for file in patch.files:
-                if not (tree / file.path).is_file():
-                    raise FrozenVocabError(f"{patch.name} does not apply: {tree} has no {file.path}. Is it llama.cpp?")
-                if file.path not in edited:
-                    edited[file.path] = _lines((tree / file.path).read_bytes())
-            hunks = [(file.path, hunk) for file in patch.files for hunk in file]
-            # Judged whole: what one deletion leaves is a few lines of context, which may also stand elsewhere.
-            if all(_find(edited[path], _sides(hunk)[1], hunk.target_start) is not None for path, hunk in hunks):
-                continue
-            for path, hunk in hunks:
-                lines, (before, after) = edited[path], _sides(hunk)
-                at = _find(lines, before, hunk.source_start)
-                if at is None:
+        """What the series makes of the files it touches, with their own line endings. It may be in already."""
+        patches = [patch for patch in self.patches() if patch.files]
+        paths = {path for patch in patches for path in patch.files}
+        before = {path: (tree / path).read_bytes() for path in paths if (tree / path).is_file()}
+        with repository() as git:
+            for path, data in before.items():
+                git.write(path, data)
+            for patch in reversed(patches):
+                with contextlib.suppress(GitError):
+                    git("apply", "--reverse", given=patch.text)
+            for patch in patches:
+                try:
+                    git("apply", given=patch.text)
+                except GitError as error:
                     raise FrozenVocabError(
-                        f"{patch.name} does not apply: {path} differs near line {hunk.source_start}. "
-                        f"Nothing was changed. The series is made for llama.cpp commit {self.pin.commit}."
-                    )
-                ending = "\r\n" if lines[0].endswith("\r\n") else "\n"
-                lines[at : at + len(before)] = [line.rstrip("\n") + ending for line in after]
-        return {path: "".join(lines).encode() for path, lines in edited.items()} | self.overlay()
+                        f"{patch.name} does not apply to {tree} ({error}). Nothing was changed. "
+                        f"The series is made for llama.cpp commit {self.pin.commit}."
+                    ) from error
+            after = {path: (git.folder / path).read_bytes() for path in paths}
+        crlf = {path: after[path].replace(b"\n", b"\r\n") for path, data in before.items() if b"\r\n" in data}
+        return after | crlf | self.overlay()
 
     def apply(self, tree: Path) -> list[str]:
         """Patches `tree` in place, once everything is known to fit. Returns the files changed."""
@@ -105,81 +108,3 @@ class Series:
                     temporary.write_bytes(data)
                 changed.append(path)
         return changed
-
-    def regenerate(self, pristine: Path, tree: Path, into: str | None = None) -> None:
-        """Rewrites the patches and the overlay from an edited tree.
-
-        Every patch is made against the untouched source. A change stays with the patch that it overlaps;
-        any other goes to `into`, or else to the only patch that touches its file.
-        """
-        patches = self.patches()
-        if into and into not in (patch.name for patch in patches):
-            raise FrozenVocabError(f"{into} is not in the series. Write its reason in that file and list it first.")
-        changes: dict[str, dict[str, list[_Change]]] = {patch.name: {} for patch in patches}
-        for original in sorted(p for p in pristine.rglob("*") if p.is_file()):
-            path = original.relative_to(pristine).as_posix()
-            if (tree / path).is_file() and (new := (tree / path).read_bytes()) != (old := original.read_bytes()):
-                old_lines = _lines(old)
-                for change in _changes(old_lines, _lines(new)):
-                    owner = _owner(change, path, old_lines, patches, into)
-                    changes[owner].setdefault(path, []).append(change)
-        for patch in patches:
-            diff = "".join(_render(path, hunks) for path, hunks in changes[patch.name].items())
-            (self.folder / patch.name).write_bytes((patch.reason + diff).encode())
-        self._regenerate_overlay(pristine, tree)
-
-    def _regenerate_overlay(self, pristine: Path, tree: Path) -> None:
-        known = {Path(path) for path in self.overlay()}
-        for folder in {path.parent for path in known}:
-            known |= {
-                p.relative_to(tree)
-                for p in (tree / folder).glob("*")
-                if p.suffix in _SOURCE_SUFFIXES and not (pristine / p.relative_to(tree)).exists()
-            }
-        for path in known:
-            if (tree / path).is_file():
-                (self.folder / "overlay" / path).write_bytes((tree / path).read_bytes())
-            else:
-                (self.folder / "overlay" / path).unlink()
-
-
-@dataclass(frozen=True)
-class _Change:
-    start: int
-    old_length: int
-    new_length: int
-    text: str
-
-
-def _changes(old: list[str], new: list[str]) -> list[_Change]:
-    found = []
-    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT_LINES):
-        text = ""
-        for kind, old_from, old_to, new_from, new_to in group:
-            text += "".join((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])
-            if kind != "equal":
-                text += "".join("+" + line for line in new[new_from:new_to])
-        found.append(_Change(group[0][1], group[-1][2] - group[0][1], group[-1][4] - group[0][3], text))
-    return found
-
-
-def _owner(change: _Change, path: str, old: list[str], patches: list[Patch], into: str | None) -> str:
-    files = [(patch.name, file) for patch in patches for file in patch.files if file.path == path]
-    for name, file in files:
-        for hunk in file:
-            at = _find(old, _sides(hunk)[0], hunk.source_start)
-            start = hunk.source_start - 1 if at is None else at
-            if start < change.start + change.old_length and change.start < start + hunk.source_length:
-                return name
-    if into or len(files) == 1:
-        return into or files[0][0]
-    candidates = listed([name for name, _ in files]) or "no patch touches that file"
-    raise FrozenVocabError(f"Say with --into which patch takes {path} line {change.start + 1} ({candidates}).")
-
-
-def _render(path: str, changes: list[_Change]) -> str:
-    shifts = itertools.accumulate((change.new_length - change.old_length for change in changes), initial=0)
-    return f"--- a/{path}\n+++ b/{path}\n" + "".join(
-        f"@@ -{c.start + 1},{c.old_length} +{c.start + 1 + shift},{c.new_length} @@\n{c.text}"
-        for c, shift in zip(changes, shifts, strict=False)
-    )

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from ..errors import FrozenVocabError
 from ..files import replacing
@@ -17,8 +18,7 @@ from .series import Pin
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "frozen-vocab"
-    folder = Path(os.environ.get("FV_CACHE") or default).absolute()
+    folder = Path(os.environ.get("FV_CACHE") or user_cache_path("frozen-vocab", appauthor=False)).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

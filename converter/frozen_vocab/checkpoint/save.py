@@ -11,7 +11,7 @@ from ..files import replacing, write_json
 from ..formats.types import Array
 from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
-from .load import HEAD, RELEASE_NAMES, Checkpoint
+from .model import HEAD, RELEASE_NAMES, Checkpoint
 
 WEIGHTS_FILE = "model.safetensors"
 COUNTS_FILE = "token_counts.npy"
@@ -23,8 +23,9 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     vocabulary = checkpoint.read_vocabulary()
     _save_tokenizer(vocabulary, folder)
     config = replace(checkpoint.config, eos_ids=vocabulary.eos_ids, tied=HEAD not in checkpoint.weights)
+    arm = {"arm": checkpoint.design.arm} if checkpoint.design.arm else {}
     facts = {
-        "arm": checkpoint.arm,
+        **arm,
         "vocab_size": checkpoint.vocabulary_size,
         "bos_token_id": vocabulary.bos,
         "pad_token_id": vocabulary.pad,
@@ -34,7 +35,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     write_json(folder / "config.json", config.to_json() | facts)
     with replacing(folder / WEIGHTS_FILE) as temporary:
         try:
-            safetensors.numpy.save_file(_stored_arrays(checkpoint), temporary, {"arm": checkpoint.arm, "format": "pt"})
+            safetensors.numpy.save_file(_stored_arrays(checkpoint), temporary, arm | {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise FrozenVocabError(f"{folder / WEIGHTS_FILE} cannot be written: {error}.") from error
         temporary.chmod((folder / "config.json").stat().st_mode)  # the library makes it private
@@ -46,8 +47,8 @@ def save_array(path: Path, array: Array) -> None:
 
 
 def _stored_arrays(checkpoint: Checkpoint) -> dict[str, Array]:
-    """Arm A under transformers' names; B and C under the release's."""
-    arrays = {name: tensor.array() for name, tensor in checkpoint.weights.items()}
+    """With a learned vocabulary, under transformers' names; with codes, under the release's."""
+    arrays = {name: t.array() if t.is_float else t.rows(0, t.shape[0]) for name, t in checkpoint.weights.items()}
     if checkpoint.table is None:
         return {name if name == HEAD else f"model.{name}": array for name, array in arrays.items()}
     table = checkpoint.table

@@ -12,8 +12,6 @@ from ..formats.types import Array
 _CHUNK_VALUES = 1 << 17  # small enough for numpy's temporaries to stay in the CPU's cache
 _CHUNK_ROWS = 64  # a chunk holds whole strips and groups of every packed type
 
-MIN_TERNARY_SCALE = 1e-5
-
 
 @dataclass(frozen=True)
 class Tensor:
@@ -58,20 +56,3 @@ class Tensor:
 
     def equals(self, other: "Tensor") -> bool:
         return self.shape == other.shape and all(map(np.array_equal, self.chunks(), other.chunks()))
-
-    def rounded_scale(self) -> float | None:
-        """`s`, if the only values are -s, 0 and s."""
-        sizes = {0.0}
-        for chunk in self.chunks():
-            magnitudes = np.abs(chunk)
-            sizes.add(float(peak := magnitudes.max()))
-            if len(sizes) > 2 or not ((magnitudes == 0) | (magnitudes == peak)).all():
-                return None
-        return max(sizes) or MIN_TERNARY_SCALE
-
-    def ternary_scale(self) -> float:
-        """Taking the mean of weights that are already rounded would shrink them by their share of zeros."""
-        if (rounded := self.rounded_scale()) is not None:
-            return rounded
-        total = sum(float(np.abs(chunk).sum(dtype=np.float64)) for chunk in self.chunks())
-        return float(np.float32(max(total / math.prod(self.shape), MIN_TERNARY_SCALE)))

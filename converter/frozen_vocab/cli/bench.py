@@ -14,6 +14,7 @@ Report = dict[str, Any]
 @click.option("-r", "--rounds", type=POSITIVE, default=3, help="Runs of each model, taken in turn.")
 @click.option("--full", is_flag=True, help="Also measure decoding at depth 1,024 and llama-server.")
 @click.option("--patched", is_flag=True, help="Run ordinary models on the patched build too.")
+@click.option("--shape", type=click.Choice(["paper", "bitnet"]), default="paper", help="That of the seeded models.")
 @click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
 @json_option
 @plot_option
@@ -23,6 +24,7 @@ def command(
     rounds: int,
     full: bool,
     patched: bool,
+    shape: str,
     kernels: bool,
     as_json: bool,
     plot: Path | None,
@@ -30,7 +32,8 @@ def command(
     """Compare models' speed, memory and size. Ratios are to the first.
 
     A model that has a code index runs both without and with it.
-    With no MODEL, it compares seeded random A, B and C at the paper's shape.
+    With no MODEL, it compares seeded random ones: A, B and C at the paper's shape, or stock's
+    ternary type and ours at BitNet b1.58 2B4T's.
     """
     from ..benchmark.compare import compare
     from ..machine import default_threads
@@ -43,7 +46,7 @@ def command(
         from ..plots import check_plot_path
 
         check_plot_path(plot)
-    report = compare(models, threads or default_threads(), rounds, full, use_stock=not patched)
+    report = compare(models, shape, threads or default_threads(), rounds, full, use_stock=not patched)
     if as_json:
         print_json(report)
     else:
@@ -96,7 +99,7 @@ def _number(value: float) -> str:
 
 def _print_report(report: Report) -> None:
     models = report["models"]
-    rows = [[key, *(model[key] for model in models)] for key in ("arm", "type", "build")]
+    rows = [[key, *(model[key] or "none" for model in models)] for key in ("arm", "type", "build")]
     for key, heading in _headings(report).items():
         cells = []
         for figure in (model[key] for model in models):

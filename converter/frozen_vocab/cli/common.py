@@ -44,7 +44,7 @@ class Command(click.Command):
 def checkpoint_options(function: F) -> F:
     """The flags that describe a checkpoint."""
     options = [
-        click.option("--arm", type=ARM, metavar="[A|B|C]", help="Needed when the checkpoint does not say."),
+        click.option("--arm", type=ARM, metavar="[A|B|C]", help="Tells B from C, if the checkpoint does not."),
         click.option("--config", metavar="PATH", help="A config.json, if none is beside the checkpoint."),
         click.option("--tokenizer", metavar="PATH", help="A tokenizer folder, file, GGUF or Hub id."),
         click.option("--codes", metavar="PATH", help="The code table, if the checkpoint has none."),

@@ -15,10 +15,10 @@ from .index import print_report
     "--outtype",
     type=click.Choice(["f32", "f16", "bf16", "q8_0"], case_sensitive=False),
     default="q8_0",
-    help="The type of float matrices.",
+    help="The type of float matrices; in a ternary model, of its embedding.",
 )
-@click.option("--ternary", type=click.Choice(["2bit", "1.6bit"]), default="2bit", help="The type of arm C's body.")
-@click.option("--index", "with_index", is_flag=True, help="For arm A, also make its code index, as `fv index` does.")
+@click.option("--ternary", type=click.Choice(["2bit", "1.6bit"]), default="2bit", help="The type of a ternary body.")
+@click.option("--index", "with_index", is_flag=True, help="Also make its code index, as `fv index` does.")
 @force_option
 def command(source: str, output: Path, with_index: bool, **options: Any) -> None:
     """Convert a checkpoint to GGUF.
@@ -29,12 +29,13 @@ def command(source: str, output: Path, with_index: bool, **options: Any) -> None
 
     info = convert(source, output, **options)
     codes = f" with {info.code_bits}-bit codes" if info.code_bits else ""
+    kind = f"arm {info.arm}" if info.arm else f"{info.body} {info.family}"
     click.echo(
-        f"Wrote {click.format_filename(output)}: arm {info.arm}, {info.layers} layers in {info.body_type}, "
+        f"Wrote {click.format_filename(output)}: {kind}, {info.layers} layers in {info.body_type}, "
         f"{info.vocabulary_size:,} tokens{codes}, {megabytes(info.size)}"
     )
-    if with_index and info.arm != "A":
-        click.echo(f"Made no index: the head of arm {info.arm} is made of codes already.")
+    if with_index and info.vocabulary == "codes":
+        click.echo("Made no index: this model's head is made of codes already.")
     elif with_index:
         from ..indexing.make import index
 

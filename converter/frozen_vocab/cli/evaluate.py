@@ -101,7 +101,7 @@ def _by_frequency(results: list[Result]) -> tuple[list[str], list[dict[str, Any]
 
 
 def _print_results(results: list[Result]) -> None:
-    rows = [[key, *(result[key] for result in results)] for key in ("arm", "runtime")]
+    rows = [[key, *(result[key] or "none" for result in results)] for key in ("arm", "runtime")]
     if results[0]["loss"]:
         lines = [("tokens", "tokens", ","), ("loss per token", "per_token", ".4f")]
         for label, key, layout in [*lines, ("loss per character", "per_character", ".4f")]:

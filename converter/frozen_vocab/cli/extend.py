@@ -36,6 +36,6 @@ def command(source: str, words: Path, output: Path, **options: Any) -> None:
     hints = Hints(*(options.pop(name) for name in ("arm", "config", "tokenizer", "codes", "prior")))
     checkpoint, added = extend(source, words, output, hints, **options)
     click.echo(
-        f"Wrote {click.format_filename(output)}: arm {checkpoint.arm}, {added:,} words added, "
+        f"Wrote {click.format_filename(output)}: {checkpoint.design}, {added:,} words added, "
         f"{checkpoint.vocabulary_size:,} tokens"
     )

@@ -27,7 +27,7 @@ def list_patches() -> None:
     """Show each patch and the upstream lines that it touches."""
     from ..building.series import Series
 
-    rows = [(p.name, p.files.added, p.files.removed, p.reason.split("\n")[0]) for p in Series().patches()]
+    rows = [(p.name, *p.upstream_lines(), p.subject) for p in Series().patches()]
     total = ("total", sum(row[1] for row in rows), sum(row[2] for row in rows), "")
     print_table([*rows, total], ["patch", "added", "removed", "purpose"])
 
@@ -38,9 +38,10 @@ def list_patches() -> None:
 @click.option("--series", "folder", type=TREE, help="The patches folder to rewrite; by default, this installation's.")
 def export(tree: Path, into: str | None, folder: Path | None) -> None:
     """Regenerate the series from an edited, patched tree."""
+    from ..building.regenerate import regenerate
     from ..building.series import Series
     from ..building.source import pristine_source
 
     series = Series(folder)
-    series.regenerate(pristine_source(series.pin), tree, into)
+    regenerate(series, pristine_source(series.pin), tree, into)
     click.echo(f"Rewrote {series.folder}")

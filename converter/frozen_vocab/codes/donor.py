@@ -4,16 +4,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import gguf
-
-from ..checkpoint.load import StrPath
 from ..checkpoint.readers import find_weights, open_contents
 from ..checkpoint.tensor import Tensor
 from ..errors import FrozenVocabError, listed
 from ..files import read_json
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_LENGTH, MAX_VOCABULARY, check_limit
-from ..formats.types import Array
+from ..formats.types import Array, StrPath
 from ..location import Location, locate
 
 # In order of preference; a tied model may have been saved with only its head.
@@ -70,6 +67,6 @@ def _from_gguf(file: GgufFile) -> Tensor:
     data = file.data(name).reshape(stored.shape[0], -1)
 
     def rows(start: int, stop: int) -> Array:
-        return gguf.dequantize(data[start:stop], gguf.GGMLQuantizationType(stored.type))
+        return stored.type.unpack(data[start:stop], (stop - start, stored.shape[1]))
 
     return Tensor(name, str(file.path), stored.shape, "float32", rows)

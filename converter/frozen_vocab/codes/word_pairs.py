@@ -9,11 +9,10 @@ import numpy as np
 from scipy.stats import spearmanr
 from tokenizers import Tokenizer
 
-from ..checkpoint.load import StrPath
 from ..checkpoint.table import CodeTable
 from ..errors import FrozenVocabError, reading
 from ..files import read_text
-from ..formats.types import Array
+from ..formats.types import Array, StrPath
 from ..location import locate
 from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.read import find_tokenizer, read_tokenizer

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from ..checkpoint.load import Checkpoint, Hints, load_checkpoint
-from ..design.config import PAPER
+from ..checkpoint.load import Hints, load_checkpoint
+from ..checkpoint.model import Checkpoint
+from ..design.paper import PAPER
 from ..files import is_gguf
 from ..formats.gguf_file import GgufFile
 from ..formats.types import Array
+from ..inspection import design_of
 from ..pytorch.loss import rows_at_a_time
 from ..pytorch.model import load_model
 from ..runtime.probe import Probe, Tokens
@@ -36,7 +38,7 @@ class Scorer(Protocol):
 @dataclass(frozen=True)
 class OpenModel:
     name: str
-    arm: str
+    arm: str | None
     runtime: str
     context: int
     start_token: int  # stands before a text that has no context
@@ -50,12 +52,12 @@ def open_model(source: str, hints: Hints, context: int | None) -> Iterator[OpenM
         context = context or min(file.value("context_length"), PAPER.context)
         start = file.metadata.get("tokenizer.ggml.eos_token_id", 0)
         with Probe(file.path, context, batch=min(context, 128)) as probe:
-            yield OpenModel(source, file.arm, "llama.cpp", context, start, probe)
+            yield OpenModel(source, design_of(file).arm, "llama.cpp", context, start, probe)
     else:
         checkpoint = load_checkpoint(source, hints)
         scorer = _TorchScorer(checkpoint)
         context = context or min(checkpoint.config.context, PAPER.context)
-        yield OpenModel(source, checkpoint.arm, "PyTorch", context, scorer.end_of_text, scorer)
+        yield OpenModel(source, checkpoint.design.arm, "PyTorch", context, scorer.end_of_text, scorer)
 
 
 class _TorchScorer:

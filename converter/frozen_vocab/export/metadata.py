@@ -1,10 +1,12 @@
 """A GGUF's keys."""
 
-from gguf import GGML_QUANT_VERSION, GGUFWriter, TokenType
+from gguf import GGML_QUANT_VERSION, GGUFWriter, RopeScalingType, TokenType
 
+from ..checkpoint.model import Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..design.config import BodyConfig
-from ..formats.types import ALIGNMENT, LEFTMOST_ADDED_TOKENS
+from ..formats.prior import StoredPrior
+from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION, LEFTMOST_ADDED_TOKENS
 from ..progress import log
 from ..tokenizer.vocabulary import Vocabulary
 
@@ -38,6 +40,33 @@ def add_body(writer: GGUFWriter, config: BodyConfig, vocabulary_size: int) -> No
         writer.add_sliding_window(config.window)
         writer.add_sliding_window_pattern(list(config.windowed))
         writer.add_rope_freq_base_swa(config.local_rope_base)
+
+
+def add_stock_rope(writer: GGUFWriter, config: BodyConfig) -> None:
+    """Any other scaling is a tensor."""
+    if config.rope_scaling and config.rope_scaling.rope_type == "linear":
+        writer.add_rope_scaling_type(RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(config.rope_scaling.factor)
+
+
+def add_ours(writer: GGUFWriter, checkpoint: Checkpoint, prior: StoredPrior | None, scales: list[float]) -> None:
+    design, prefix = checkpoint.design, writer.arch
+    writer.add_uint32(f"{prefix}.format_version", FORMAT_VERSION)
+    if prefix == ARCHITECTURE:
+        writer.add_string(f"{prefix}.family", checkpoint.config.family.name)
+        writer.add_string(f"{prefix}.body", design.body)
+        writer.add_string(f"{prefix}.vocabulary", design.vocabulary)
+        if design.is_ternary:
+            writer.add_bool(f"{prefix}.ternary_input_norm", design.input_norm)
+    else:
+        writer.add_string(f"{prefix}.arm", str(design.arm))
+    if checkpoint.table and prior:
+        writer.add_uint32(f"{prefix}.code_bits", checkpoint.table.bits)
+        writer.add_float32(f"{prefix}.prior_step", prior.step)
+        writer.add_float32(f"{prefix}.prior_offset", prior.offset)
+    writer.add_attention_scale(checkpoint.config.query_scalar**-0.5)
+    if scales:
+        writer.add_array(f"{prefix}.ternary_scales", scales)
 
 
 def add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:

@@ -1,19 +1,19 @@
 """What each of a checkpoint's tensors becomes in a GGUF. Data is produced only while it is written."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from gguf import GGMLQuantizationType as GgmlType
 
-from ..checkpoint.load import EMBEDDING, HEAD, INPUT_MAP, OUTPUT_MAP, Checkpoint
+from ..checkpoint.model import EMBEDDING, HEAD, INPUT_MAP, OUTPUT_MAP, SCALE_SUFFIX, Checkpoint
 from ..checkpoint.tensor import Tensor
-from ..design.config import PAPER, BodyConfig
+from ..checkpoint.ternary import TernaryMatrix
+from ..design.config import BodyConfig
 from ..errors import FrozenVocabError
-from ..formats import codes, floats, ternary
-from ..formats.gguf_file import TensorType, stored_size
-from ..formats.types import MATRICES, Array, FrozenType, round_up
+from ..formats.frozen_types import FV_CODE
+from ..formats.ggml_types import F16, F32, I16
+from ..formats.tensor_type import TensorType
+from ..formats.types import MATRICES, Array
 
 _TOP_NAMES = {
     EMBEDDING: "token_embd.weight",
@@ -21,18 +21,6 @@ _TOP_NAMES = {
     INPUT_MAP: "token_embd.input_map",
     OUTPUT_MAP: "token_embd.output_map",
     "norm.weight": "output_norm.weight",
-}
-_SHARED_LAYER_NAMES = {"input_layernorm": "attn_norm", **dict(zip(PAPER.matrix_shapes(), MATRICES, strict=True))}
-_LAYER_NAMES = {
-    "llama": _SHARED_LAYER_NAMES | {"post_attention_layernorm": "ffn_norm"},
-    "gemma3": _SHARED_LAYER_NAMES
-    | {
-        "post_attention_layernorm": "post_attention_norm",
-        "pre_feedforward_layernorm": "ffn_norm",
-        "post_feedforward_layernorm": "post_ffw_norm",
-        "self_attn.q_norm": "attn_q_norm",
-        "self_attn.k_norm": "attn_k_norm",
-    },
 }
 
 
@@ -45,69 +33,72 @@ class Planned:
 
     @property
     def size(self) -> int:
-        return stored_size(self.shape, self.type)
+        return self.type.size(self.shape)
 
 
-def gguf_name(name: str, family: str) -> str:
+def gguf_name(name: str, config: BodyConfig) -> str:
     if name in _TOP_NAMES:
         return _TOP_NAMES[name]
     _, layer, part = name.removesuffix(".weight").split(".", 2)
-    return f"blk.{layer}.{_LAYER_NAMES[family][part]}.weight"
+    matrices = dict(zip(config.matrix_shapes(), MATRICES, strict=True))
+    return f"blk.{layer}.{matrices.get(part) or config.family.norms[part][0]}.weight"
 
 
 def plan_table(packed: Array, prior: Array) -> list[Planned]:
-    shape = (round_up(len(packed), codes.GROUP_TOKENS), packed.shape[1] * 8)
-    prior_type = GgmlType.I16 if prior.dtype == np.int16 else GgmlType.F32
+    shape = FV_CODE.padded((len(packed), packed.shape[1] * 8))
     return [
-        Planned("token_embd.codes", shape, FrozenType.FV_CODE, lambda: [codes.interleave(packed)]),
-        Planned("token_embd.prior", prior.shape, prior_type, lambda: [prior]),
+        Planned("token_embd.codes", shape, FV_CODE, lambda: [FV_CODE.pack(packed)]),
+        _whole("token_embd.prior", prior),
     ]
 
 
+def plan_rope(config: BodyConfig, is_stock: bool) -> Iterator[Planned]:
+    scaling, local = config.rope_scaling, config.local_rope_scaling
+    # Stock takes linear scaling as a key.
+    if scaling and not all(config.windowed) and not (is_stock and scaling.rope_type == "linear"):
+        yield _whole("rope_freqs.weight", scaling.divisors(config.rope_base, config.head_size))
+    if local and any(config.windowed):
+        yield _whole("rope_freqs.windowed", local.divisors(config.local_rope_base, config.head_size))
+
+
 def plan_weights(
-    checkpoint: Checkpoint, float_type: GgmlType, ternary_type: FrozenType, scales: dict[str, float]
+    checkpoint: Checkpoint,
+    float_type: TensorType,
+    ternary_type: TensorType,
+    matrices: dict[str, TernaryMatrix],
+    is_stock: bool,
 ) -> Iterator[Planned]:
     config = checkpoint.config
     for name, tensor in checkpoint.weights.items():
-        stored = gguf_name(name, config.family)
-        if name in scales:
-            yield _ternary(stored, tensor, ternary_type, scales[name])
+        if name.endswith(SCALE_SUFFIX):
+            continue
+        stored = gguf_name(name, config)
+        if name in matrices:
+            yield _ternary(stored, matrices[name].signs, ternary_type)
         elif len(tensor.shape) == 1:
-            extra = _query_factor(config) if checkpoint.arm == "A" and "attn_q_norm" in stored else 1.0
-            yield _gain(stored, tensor, 1.0 if config.family == "gemma3" else 0.0, extra)
+            yield _floats(stored, tensor, F32, config, is_stock)
         elif name in (INPUT_MAP, OUTPUT_MAP):
-            yield _matrix(stored, tensor, GgmlType.F32 if float_type == GgmlType.F32 else GgmlType.F16)
+            yield _floats(stored, tensor, F32 if float_type is F32 else F16, config, is_stock)
         else:
-            fits = float_type != GgmlType.Q8_0 or tensor.shape[1] % 32 == 0
-            rotated = config.family == "llama" and name.endswith(("q_proj.weight", "k_proj.weight"))
-            yield _matrix(stored, tensor, float_type if fits else GgmlType.F16, config.head_size if rotated else 0)
+            fits = tensor.shape[1] % float_type.block_values == 0
+            yield _floats(stored, tensor, float_type if fits else F16, config, is_stock)
 
 
-def _query_factor(config: BodyConfig) -> float:
-    """Stock llama.cpp fixes Gemma 3's attention scale, so any other goes into the query norm's gain."""
-    assumed = config.width // config.heads if config.layers == 62 else config.head_size
-    return math.sqrt(assumed / config.query_scalar)
+def _whole(name: str, values: Array) -> Planned:
+    return Planned(name, values.shape, I16 if values.dtype == np.int16 else F32, lambda: [values])
 
 
-def _gain(name: str, tensor: Tensor, offset: float, factor: float) -> Planned:
-    return Planned(name, tensor.shape, GgmlType.F32, lambda: [(tensor.array() + offset) * factor])
+def _ternary(name: str, signs: Tensor, kind: TensorType) -> Planned:
+    return Planned(name, kind.padded(signs.shape), kind, lambda: map(kind.pack, signs.raw_chunks()))
 
 
-def _ternary(name: str, tensor: Tensor, kind: FrozenType, scale: float) -> Planned:
+def _floats(name: str, tensor: Tensor, kind: TensorType, config: BodyConfig, is_stock: bool) -> Planned:
     def data() -> Iterator[Array]:
-        for chunk in tensor.chunks():
-            yield ternary.pack(np.rint(chunk / np.float32(scale)).clip(-1, 1).astype(np.int8), kind)
-
-    return Planned(name, ternary.padded_shape(*tensor.shape), kind, data)
-
-
-def _matrix(name: str, tensor: Tensor, kind: GgmlType, rotated_head_size: int = 0) -> Planned:
-    def data() -> Iterator[Array]:
-        for chunk in tensor.chunks(rotated_head_size or 1):
-            if (peak := max(chunk.max(), -chunk.min())) > floats.LARGEST[kind]:
+        for chunk in tensor.chunks(config.head_size if name.startswith("blk.") else 1):
+            if chunk.ndim == 1:
+                chunk = chunk + config.family.gain_offset
+            if (peak := max(chunk.max(), -chunk.min())) > kind.largest:
                 raise FrozenVocabError(f"{tensor} holds {peak:.6g}, too large for {kind.name}. Use --outtype f32.")
-            if rotated_head_size:  # llama.cpp's Llama rotates neighbouring rows, transformers the two halves
-                chunk = chunk.reshape(-1, 2, rotated_head_size // 2, chunk.shape[1]).swapaxes(1, 2).reshape(chunk.shape)
-            yield floats.encode(chunk, kind)
+            yield kind.pack(config.family.for_stock(name, chunk, config) if is_stock else chunk)
 
     return Planned(name, tensor.shape, kind, data)

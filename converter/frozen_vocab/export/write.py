@@ -5,16 +5,19 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFWriter, LlamaFileType
 
-from ..checkpoint.load import Checkpoint, Hints, StrPath, load_checkpoint
+from ..checkpoint.load import Hints, load_checkpoint
+from ..checkpoint.model import Checkpoint
 from ..errors import FrozenVocabError
 from ..files import check_output, replacing
 from ..formats import prior as prior_format
-from ..formats.floats import FLOAT_TYPES
-from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION, TERNARY_TYPES
+from ..formats.frozen_types import TERNARY_TYPES
+from ..formats.ggml_types import FLOAT_TYPES
+from ..formats.types import ALIGNMENT, StrPath
 from ..inspection import ModelInfo, inspect
 from ..progress import progress
 from . import metadata
-from .tensors import Planned, plan_table, plan_weights
+from .architecture import choose_architecture
+from .tensors import Planned, plan_rope, plan_table, plan_weights
 
 _FILE_TYPES = {
     "f32": LlamaFileType.ALL_F32,
@@ -48,40 +51,34 @@ def convert(
 
 
 def write_gguf(checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternary: str = "2bit") -> None:
-    config, arm = checkpoint.config, checkpoint.arm
+    config, design = checkpoint.config, checkpoint.design
     vocabulary = checkpoint.read_vocabulary()
     check_output(path, True, checkpoint.inputs)
+    architecture = choose_architecture(checkpoint, vocabulary)
+    is_stock = architecture == config.family.stock_architecture
+    matrices = {name: checkpoint.ternary_matrix(name) for name in config.matrix_names() if design.is_ternary}
+    prior = None if checkpoint.prior is None else prior_format.encode(checkpoint.prior)
+
+    plan = plan_table(checkpoint.table.packed, prior.values) if checkpoint.table and prior else []
+    plan += plan_weights(checkpoint, FLOAT_TYPES[outtype], TERNARY_TYPES[ternary], matrices, is_stock)
+    plan += plan_rope(config, is_stock)
     with replacing(path) as temporary:
-        writer = GGUFWriter(temporary, config.family if arm == "A" else ARCHITECTURE)
-        metadata.add_general(
-            writer, checkpoint.provenance, TERNARY_TYPES[ternary] if arm == "C" else _FILE_TYPES[outtype]
-        )
+        writer = GGUFWriter(temporary, architecture)
+        file_type = TERNARY_TYPES[ternary].id if design.is_ternary else _FILE_TYPES[outtype]
+        metadata.add_general(writer, checkpoint.provenance, file_type)
         metadata.add_body(writer, config, checkpoint.vocabulary_size)
-        scales = {name: checkpoint.weights[name].ternary_scale() for name in config.matrix_names() if arm == "C"}
-        plan = [] if arm == "A" else _add_frozen(writer, checkpoint, list(scales.values()))
-        plan += plan_weights(checkpoint, FLOAT_TYPES[outtype], TERNARY_TYPES[ternary], scales)
+        if is_stock:
+            metadata.add_stock_rope(writer, config)
+        else:
+            metadata.add_ours(writer, checkpoint, prior, [matrix.scale for matrix in matrices.values()])
         metadata.add_vocabulary(writer, vocabulary)
-        _write(writer, temporary, plan)
+        write_plan(writer, temporary, plan)
 
 
-def _add_frozen(writer: GGUFWriter, checkpoint: Checkpoint, scales: list[float]) -> list[Planned]:
-    assert checkpoint.table is not None and checkpoint.prior is not None
-    prior = prior_format.encode(checkpoint.prior)
-    writer.add_uint32(f"{ARCHITECTURE}.format_version", FORMAT_VERSION)
-    writer.add_string(f"{ARCHITECTURE}.arm", checkpoint.arm)
-    writer.add_uint32(f"{ARCHITECTURE}.code_bits", checkpoint.table.bits)
-    writer.add_float32(f"{ARCHITECTURE}.prior_step", prior.step)
-    writer.add_float32(f"{ARCHITECTURE}.prior_offset", prior.offset)
-    writer.add_attention_scale(checkpoint.config.query_scalar**-0.5)
-    if scales:
-        writer.add_array(f"{ARCHITECTURE}.ternary_scales", scales)
-    return plan_table(checkpoint.table.packed, prior.values)
-
-
-def _write(writer: GGUFWriter, path: Path, plan: list[Planned]) -> None:
+def write_plan(writer: GGUFWriter, path: Path, plan: list[Planned]) -> None:
     for tensor in plan:
         # Any dtype but uint8 makes the writer take the shape and type id as they are.
-        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.int8), tensor.size, tensor.type)  # type: ignore[arg-type]
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.int8), tensor.size, tensor.type.id)  # type: ignore[arg-type]
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()

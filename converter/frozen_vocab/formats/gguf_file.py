@@ -1,6 +1,5 @@
 """Reads a GGUF's header. gguf's own reader rejects our type ids and takes 20 seconds over a large vocabulary."""
 
-import math
 import mmap
 import struct
 from dataclasses import dataclass
@@ -8,20 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
+from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFReader, GGUFValueType
 
 from ..errors import FrozenVocabError, reading
 from ..files import check_gguf
-from .types import ARCHITECTURE, BLOCK_SIZES, FORMAT_VERSION, NEWER_BLOCK_SIZES, Array, FrozenType, NewerType, round_up
+from .frozen_types import FROZEN_TYPES
+from .ggml_types import GGML_TYPES
+from .tensor_type import TensorType
+from .types import ARCHITECTURE, FORMAT_VERSION, PAPER_ARCHITECTURE, Array, round_up
 
-TensorType = GGMLQuantizationType | FrozenType | NewerType
-_KINDS: dict[int, TensorType] = {kind: kind for kind in (*NewerType, *GGMLQuantizationType, *FrozenType)}
-_SIZES: dict[int, tuple[int, int]] = {**NEWER_BLOCK_SIZES, **GGML_QUANT_SIZES, **BLOCK_SIZES}  # type: ignore[dict-item]
-
-
-def stored_size(shape: tuple[int, ...], kind: TensorType) -> int:
-    values, size = _SIZES[kind]
-    return math.prod(shape) // values * size
+_KINDS = GGML_TYPES | {kind.id: kind for kind in FROZEN_TYPES}
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class StoredTensor:
 
     @property
     def size(self) -> int:
-        return stored_size(self.shape, self.type)
+        return self.type.size(self.shape)
 
 
 class GgufFile:
@@ -49,8 +44,8 @@ class GgufFile:
         ):
             self._read_header()
         self.architecture = str(self.metadata.get("general.architecture"))
-        self.is_frozen = self.architecture == ARCHITECTURE
-        if self.is_frozen and self.value("format_version") != FORMAT_VERSION:
+        self.is_ours = self.architecture in (ARCHITECTURE, PAPER_ARCHITECTURE)
+        if self.is_ours and self.value("format_version") != FORMAT_VERSION:
             raise FrozenVocabError(
                 f"{path} has format version {self.value('format_version')}, and this release reads "
                 f"{FORMAT_VERSION}. Upgrade frozen-vocab."
@@ -61,10 +56,6 @@ class GgufFile:
         if (name := f"{self.architecture}.{key}") not in self.metadata:
             raise FrozenVocabError(f"{self.path} lacks the key {name}, so it is not a whole language model.")
         return self.metadata[name]
-
-    @property
-    def arm(self) -> str:
-        return str(self.value("arm")) if self.is_frozen else "A"
 
     @property
     def vocabulary_size(self) -> int:

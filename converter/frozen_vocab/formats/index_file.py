@@ -12,10 +12,10 @@ from xxhash import xxh3_64
 
 from ..errors import FrozenVocabError
 from ..files import is_gguf
-from . import codes
+from .frozen_types import FV_CODE
 from .gguf_file import GgufFile
 from .shards import open_shards
-from .types import ALIGNMENT, Array, FrozenType, round_up
+from .types import ALIGNMENT, Array, round_up
 
 ARCHITECTURE = "fv-index"
 VERSION = 1
@@ -67,7 +67,7 @@ def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
     homes = {name: shard for shard in shards for name in shard.tensors}
     for name, shard in sorted(homes.items()):
         size = shard.tensors[name].size
-        digest.update(name.encode() + struct.pack("<QQ", shard.tensors[name].type, size))
+        digest.update(name.encode() + struct.pack("<QQ", shard.tensors[name].type.id, size))
         if name == head:
             pieces = [(start, min(_READ_BYTES, size - start)) for start in range(0, size, _READ_BYTES)]
         else:
@@ -79,14 +79,14 @@ def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
 
 
 def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None:
-    tokens, (bits, width) = round_up(len(tables.prior), codes.GROUP_TOKENS), tables.map.shape
+    tokens, (bits, width) = round_up(len(tables.prior), FV_CODE.row_multiple), tables.map.shape
     map_unit, scale_unit = (float(np.abs(values).max()) / _HALF_PEAK or 1.0 for values in (tables.map, tables.scale))
 
     def padded(values: Array, dtype: str) -> Array:
         return np.pad(values, (0, tokens - len(values))).astype(dtype)
 
     arrays = {
-        "codes": codes.interleave(tables.packed_codes).view(np.int8),
+        "codes": FV_CODE.pack(tables.packed_codes).view(np.int8),
         "prior": padded(tables.prior, "<f4"),
         "scale": padded(tables.scale / scale_unit, "<f2"),
         "spread": padded(tables.spread.clip(max=np.finfo(np.float16).max), "<f2"),
@@ -102,7 +102,7 @@ def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None
     writer.add_string(f"{ARCHITECTURE}.head", head)
     writer.add_uint64(f"{ARCHITECTURE}.model_fingerprint", model_fingerprint)
     writer.add_uint64(f"{ARCHITECTURE}.checksum", _checksum([arrays[name] for name in _TENSORS]))
-    writer.add_tensor("codes", arrays.pop("codes"), (tokens, bits), FrozenType.FV_CODE)  # type: ignore[arg-type]
+    writer.add_tensor("codes", arrays.pop("codes"), (tokens, bits), FV_CODE.id)  # type: ignore[arg-type]
     for name, array in arrays.items():
         writer.add_tensor(name, array)
     try:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .codes import GROUP_TOKENS
+from .frozen_types import FV_CODE
 from .types import Array, round_up
 
 # Within this range 16 bits are right to 0.001 nats. f16 would be off by 0.008 on the rarest tokens.
@@ -18,7 +18,7 @@ class StoredPrior(NamedTuple):
 
 
 def encode(prior: Array) -> StoredPrior:
-    padding = (0, round_up(len(prior), GROUP_TOKENS) - len(prior))
+    padding = (0, round_up(len(prior), FV_CODE.row_multiple) - len(prior))
     low, high = float(prior.min()), float(prior.max())
     if high - low > WIDEST_16_BIT_RANGE:
         return StoredPrior(np.pad(prior.astype("<f4"), padding), 1.0, 0.0)

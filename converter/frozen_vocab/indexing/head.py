@@ -35,7 +35,7 @@ class Head:
             raise FrozenVocabError(f"Indexing needs a build with shared libraries, and {tools} holds none.")
         traits = ctypes.CDLL(str(library)).ggml_get_type_traits
         traits.restype = ctypes.POINTER(_TypeTraits)
-        self._to_float = traits(int(file.tensors[name].type)).contents.to_float
+        self._to_float = traits(file.tensors[name].type.id).contents.to_float
 
     def rows(self, first: int, count: int, every: int = 1) -> Array:
         count = min(count, self.tokens - first)

@@ -11,16 +11,15 @@ from ..errors import FrozenVocabError, listed
 from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
-from ..formats.limits import MAX_VOCABULARY, check_limit
+from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
 from ..formats.shards import open_shards, shard_names
+from ..inspection import design_of
 from ..location import locate
 from ..machine import default_threads
 from ..progress import progress
 from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
-
-MAX_WIDTH = 8192  # the fit holds several matrices of this size squared
 
 _STATES = 2048
 _CHECKED_POSITIONS = 384
@@ -110,7 +109,7 @@ def _fetch(model: str | os.PathLike[str]) -> Path:
 def _check_model(file: GgufFile) -> None:
     if file.architecture == index_file.ARCHITECTURE:
         raise FrozenVocabError(f"{file.path} is an index. Name its model.")
-    if file.is_frozen:
-        raise FrozenVocabError(f"{file.path} is arm {file.arm}: its head is made of codes already, and needs no index.")
-    check_limit(file.path, "the width", file.value("embedding_length"), MAX_WIDTH)
+    if (design := design_of(file)).has_codes:
+        raise FrozenVocabError(f"{file.path} is {design}: its head is made of codes already, and needs no index.")
+    check_limit(file.path, "the width", file.value("embedding_length"), MAX_INDEXED_WIDTH)
     check_limit(file.path, "the vocabulary", file.vocabulary_size, MAX_VOCABULARY)

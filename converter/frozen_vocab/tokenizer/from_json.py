@@ -9,31 +9,9 @@ from gguf import TokenType
 from ..errors import FrozenVocabError
 from ..formats.limits import MAX_VOCABULARY, check_limit
 from ..progress import log
+from .splitting import Step, pre_tokenizer_name
 from .vocabulary import BYTE_LEVEL, BYTE_TOKENS, SENTENCEPIECE, SPACE, Vocabulary, placeholder
 
-Step = dict[str, Any]
-
-
-def _byte_level(use_regex: bool) -> Step:
-    return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": use_regex}
-
-
-def _split_words(digits: str) -> Step:
-    pattern = (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
-        + digits
-        + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    )
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-# Under llama.cpp's names for them.
-PRE_TOKENIZERS: dict[str, list[Step]] = {
-    "gpt-2": [_byte_level(True)],
-    "smollm": [{"type": "Digits", "individual_digits": True}, _byte_level(True)],
-    "llama-bpe": [_split_words(r"\p{N}{1,3}"), _byte_level(False)],
-    "qwen2": [_split_words(r"\p{N}"), _byte_level(False)],
-}
 REPLACE_SPACES: Step = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 PREPEND_SPACE: Step = {"type": "Prepend", "prepend": SPACE}
 
@@ -78,12 +56,10 @@ def parse_tokenizer_json(content: dict[str, Any], path: Path) -> Vocabulary:
             log.warning("%s normalises text to NFC; give llama.cpp text that is already in that form.", path)
         elif normalizers:
             _refuse(path, "normalizer", normalizers)
-        return Vocabulary(
-            algorithm=BYTE_LEVEL,
-            merges=[" ".join(pair) for pair in pairs],
-            pre_tokenizer=_pre_tokenizer_name(splitters, bool(model.get("ignore_merges")), path),
-            **shared,
-        )
+        merges = [" ".join(pair) for pair in pairs]
+        if not (name := pre_tokenizer_name(splitters, bool(model.get("ignore_merges")), merges)):
+            _refuse(path, "pre-tokenizer", splitters)
+        return Vocabulary(algorithm=BYTE_LEVEL, merges=merges, pre_tokenizer=name, **shared)
 
     add_space_prefix = _adds_space_prefix(normalizers, splitters, tokens, path)
     if not model.get("byte_fallback") or model.get("ignore_merges"):
@@ -143,17 +119,6 @@ def _template(content: dict[str, Any], path: Path) -> tuple[list[int], list[int]
         if step["type"] not in ("TemplateProcessing", "ByteLevel") or max(map(len, sides)) > 1:
             _refuse(path, "post-processor", step)
     return sides
-
-
-def _pre_tokenizer_name(splitters: list[Step], ignore_merges: bool, path: Path) -> str:
-    found = [
-        {"use_regex": True} | step | {"trim_offsets": True} if step["type"] == "ByteLevel" else step
-        for step in splitters
-    ]
-    for name, steps in PRE_TOKENIZERS.items():
-        if found == steps and ignore_merges == (name == "llama-bpe"):
-            return name
-    _refuse(path, "pre-tokenizer", splitters)
 
 
 def _adds_space_prefix(normalizers: list[Step], splitters: list[Step], tokens: list[str], path: Path) -> bool:

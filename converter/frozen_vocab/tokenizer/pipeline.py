@@ -8,7 +8,8 @@ from tokenizers import Tokenizer
 
 from ..errors import FrozenVocabError, reading
 from ..files import read_json
-from .from_json import PRE_TOKENIZERS, PREPEND_SPACE, REPLACE_SPACES
+from .from_json import PREPEND_SPACE, REPLACE_SPACES
+from .splitting import PRE_TOKENIZERS
 from .vocabulary import BYTE_LEVEL, SPACE, SPECIAL_TYPES, Vocabulary
 
 
@@ -56,7 +57,7 @@ def _byte_level(vocabulary: Vocabulary) -> dict[str, Any]:
     steps = PRE_TOKENIZERS[vocabulary.pre_tokenizer]
     return {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-        "decoder": steps[-1],
+        "decoder": next(step for step in steps if step["type"] == "ByteLevel"),
         "model": {
             "merges": [merge.split(" ") for merge in vocabulary.merges],
             "ignore_merges": vocabulary.pre_tokenizer == "llama-bpe",

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..checkpoint.table import CodeTable, read_table
 from ..design.config import BodyConfig, parse_config
+from ..design.design import ARMS, Design
 from ..errors import FrozenVocabError
 from ..files import read_json
 from ..formats.limits import MAX_CONTEXT, check_limit
@@ -35,11 +36,17 @@ class Plan:
     learning_rate: float
     data_digest: str
 
+    @property
+    def design(self) -> Design:
+        return ARMS[self.arm]
+
     def settings(self) -> dict[str, Any]:
         """All that decides the result. A run resumes only under the same."""
+        # Folders hold this text, so a field that is unset must leave no trace in it.
+        shape = {name: value for name, value in asdict(self.config).items() if value is not None}
         return {
             **{name: getattr(self, name) for name in ("arm", "seed", "steps", "batch_size", "learning_rate")},
-            "shape": repr(asdict(self.config)),
+            "shape": repr(shape | {"family": self.config.family.name}),
             "vocabulary_size": len(self.vocabulary.tokens),
             "data": self.data_digest,
             "codes": self.table and hashlib.sha256(self.table.packed.tobytes()).hexdigest(),
@@ -66,12 +73,11 @@ def make_plan(
     if config:
         file = source if (source := locate(config)).is_file() else source / "config.json"
         body = parse_config(read_json(file.fetch()), file)
-    if arm != "A" and body.family != "gemma3":
-        raise FrozenVocabError(f"{config} describes a Llama body; arms B and C need a Gemma 3 one.")
-    if arm != "A" and not codes:
+    if ARMS[arm].has_codes and not codes:
         raise FrozenVocabError(f"Arm {arm} needs a code table. Make one with `fv codes` and pass it as --codes.")
     # A config's context is what the model may reach, often far more than anyone trains on.
-    body = replace(body, context=context or min(body.context, PRESETS["paper"].config.context), eos_ids=())
+    context = context or min(body.context, PRESETS["paper"].config.context)
+    body = replace(body, context=context, eos_ids=(), quantization=None)  # the arm decides the body
     check_limit("--context", "the context", body.context, MAX_CONTEXT)
 
     # Arm A takes only its vocabulary's size from a table, so that one command line serves every arm.
@@ -89,7 +95,7 @@ def make_plan(
         arm=arm,
         config=body,
         vocabulary=vocabulary,
-        table=None if arm == "A" else table,
+        table=table if ARMS[arm].has_codes else None,
         training=training,
         validation=Rows(held_out, body.context, "validation"),
         counts=counts,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..design.config import PAPER, BodyConfig
+from ..design.config import BodyConfig
+from ..design.paper import PAPER
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Preset:
 
 
 SMALL = BodyConfig(
-    family="gemma3",
+    family=PAPER.family,
     width=128,
     feed_forward=384,
     heads=4,

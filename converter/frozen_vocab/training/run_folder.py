@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..checkpoint.load import Checkpoint
+from ..checkpoint.model import Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..checkpoint.save import COUNTS_FILE, VALIDATION_FILE, WEIGHTS_FILE, save_array, save_checkpoint
 from ..checkpoint.tensor import Tensor
@@ -62,9 +62,9 @@ class RunFolder:
         save_array(self.path / COUNTS_FILE, plan.counts)
         save_array(self.path / VALIDATION_FILE, np.concatenate(plan.validation.streams).astype(np.int32))
         weights = {name: Tensor.of(value.detach().cpu().numpy(), name) for name, value in model.weights().items()}
-        prior = None if plan.arm == "A" else model.prior.detach().cpu().numpy()
+        prior = model.prior.detach().cpu().numpy() if plan.design.has_codes else None
         name = Provenance(self.path.name)
         save_checkpoint(
-            Checkpoint(plan.arm, plan.config, weights, lambda: plan.vocabulary, name, plan.table, prior), self.path
+            Checkpoint(plan.design, plan.config, weights, lambda: plan.vocabulary, name, plan.table, prior), self.path
         )
         self._state.unlink(missing_ok=True)

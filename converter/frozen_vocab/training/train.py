@@ -67,7 +67,7 @@ class _Trainer:
         self.plan, self.accelerator, self.micro_batch = plan, accelerator, micro_batch
         self.prior = prior_format.from_counts(plan.counts)
         torch.manual_seed(plan.seed)
-        self.model = LanguageModel(plan.arm, plan.config, len(plan.counts), plan.table, self.prior)
+        self.model = LanguageModel(plan.design, plan.config, len(plan.counts), plan.table, self.prior)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": _WEIGHT_DECAY},

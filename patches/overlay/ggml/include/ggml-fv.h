@@ -1,4 +1,4 @@
-// The fused operations of frozen-vocabulary models.
+// Our fused operations.
 //
 // They are GGML_OP_CUSTOM nodes, which no other backend claims, marked so that the CPU backend gives them
 // scratch memory and barriers. Sources are listed in order; those in brackets may be null.
@@ -13,13 +13,13 @@ enum ggml_fv_op {
     GGML_FV_EXPAND_CODES,
     // f16 matrix, x -> matrix . x
     GGML_FV_MAP,
-    // x, [gain], one to three ternary matrices -> their products, end to end. A gain adds an RMS norm first.
-    GGML_FV_TERNARY,
-    // x, [gain], gate, up -> gelu(gate . x) * (up . x)
-    GGML_FV_TERNARY_GLU,
-    // x, gain, [residual], [rows of the residual] -> rms_norm(x) * gain + residual
+    // x, [gain], one to three packed matrices -> their products, end to end. A gain adds an RMS norm first.
+    GGML_FV_LINEAR,
+    // x, [gain], gate, up -> activation(gate . x) * (up . x)
+    GGML_FV_GATED,
+    // x, [gain], [residual], [rows of the residual] -> rms_norm(x) * gain + residual; with no gain, x + residual
     GGML_FV_NORM,
-    // q, k, v, q gain, k gain, turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills the caches
+    // q, k, v, [q gain], [k gain], turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills both
     GGML_FV_ROTATE_STORE,
     // q, K, V, mask, [cells of the mask's columns], [tokens wanted] -> attention. scales: the softmax's.
     GGML_FV_ATTEND,
@@ -33,10 +33,14 @@ enum ggml_fv_op {
     GGML_FV_PRODUCT,
 };
 
+enum ggml_fv_activation { GGML_FV_GELU, GGML_FV_SILU, GGML_FV_SQUARED_RELU };
+
 struct ggml_fv_params {
     int32_t      op;
     float        eps;
     float        scales[3];
+    uint8_t      activation;
+    bool         input_norm; // a ternary product norms its input once more, with no gain
     const void * job;
 };
 
@@ -53,8 +57,8 @@ enum {
     GGML_FV_MAX_INDEXED_ROWS = 16, // a batch that wants more is scoring text, and takes the plain head
 };
 
-// A ternary node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their memory
-// from being reused, so the two can run as one.
+// A linear or gated node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their
+// memory from being reused, so the two can run as one.
 enum { GGML_FV_NORM_SOURCES = 5 };
 
 static inline bool ggml_fv_is_op(const struct ggml_tensor * node) {
@@ -64,6 +68,11 @@ static inline bool ggml_fv_is_op(const struct ggml_tensor * node) {
 static inline struct ggml_fv_params ggml_fv_get_params(const struct ggml_tensor * node) {
     struct ggml_fv_params params;
     memcpy(&params, node->op_params + GGML_FV_MARK_SLOT + 1, sizeof params);
+    return params;
+}
+
+static inline struct ggml_fv_params ggml_fv_job_params(enum ggml_fv_op op, const void * job) {
+    const struct ggml_fv_params params = {op, 0, {0}, 0, false, job};
     return params;
 }
 

@@ -1,4 +1,5 @@
-// The frozen-vocabulary graph. Activations are [length, tokens] throughout.
+// The graph of any family, body and vocabulary. A norm that the family lacks has a null gain. Activations
+// are [length, tokens] throughout.
 #include "ggml-fv.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
@@ -6,10 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace {
-
-using frozen_model = llama_model_frozen_gemma3;
 
 // Rotating (1, ..., 1, 0, ..., 0) gives a token's cosines and sines, under whatever RoPE options are set.
 struct unit_heads_input : llm_graph_input_i {
@@ -33,16 +33,15 @@ struct cache_inputs {
     ggml_tensor *                  v_cells;
 };
 
-struct frozen_graph : llm_graph_context {
-    const frozen_model & frozen;
+struct fv_graph : llm_graph_context {
+    const llama_model_fv & ours;
 
     ggml_tensor *                  positions = nullptr;
     llm_graph_input_attn_kv *      plain     = nullptr;
     llm_graph_input_attn_kv_iswa * windowed  = nullptr;
     std::array<ggml_tensor *, 2>   turns     = {}; // for full and for windowed layers; null if attention is not fused
 
-    frozen_graph(const frozen_model & frozen, const llm_graph_params & params)
-        : llm_graph_context(params), frozen(frozen) {
+    fv_graph(const llama_model_fv & ours, const llm_graph_params & params) : llm_graph_context(params), ours(ours) {
         positions = build_inp_pos();
         if (hparams.swa_type == LLAMA_SWA_TYPE_NONE) {
             plain = build_attn_inp_kv();
@@ -57,10 +56,11 @@ struct frozen_graph : llm_graph_context {
             const llama_layer & layer = model.layers[il];
             ggml_tensor *       kept  = il == n_layer - 1 ? wanted : nullptr;
 
-            ggml_tensor * attended = attend(hidden, il, kept);
-            hidden = norm(project(attended, layer.wo, il, frozen_model::O), layer.attn_post_norm, hidden, kept);
-            hidden =
-                norm(project(gated(hidden, il), layer.ffn_down, il, frozen_model::DOWN), layer.ffn_post_norm, hidden);
+            ggml_tensor * branch =
+                project(attend(hidden, il, kept), layer.attn_sub_norm, layer.wo, il, llama_model_fv::O);
+            hidden = norm(branch, layer.attn_post_norm, hidden, kept);
+            branch = project(gated(hidden, il), layer.ffn_sub_norm, layer.ffn_down, il, llama_model_fv::DOWN);
+            hidden = norm(branch, layer.ffn_post_norm, hidden);
             hidden = build_cvec(hidden, il);
             cb(hidden, "l_out", il);
         }
@@ -73,10 +73,12 @@ struct frozen_graph : llm_graph_context {
 
     ggml_tensor * fused(ggml_fv_op op, int64_t length, int64_t count, std::initializer_list<ggml_tensor *> sources,
                         std::array<float, 3> scales = {}) const {
-        const ggml_fv_params params = {op, norm_rms_eps, {scales[0], scales[1], scales[2]}, nullptr};
-        ggml_tensor *        node   = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
-        const ggml_tensor *  x      = node->src[0];
-        if ((op == GGML_FV_TERNARY || op == GGML_FV_TERNARY_GLU) && ggml_fv_is_op(x) &&
+        const ggml_fv_params params = {
+            op,     norm_rms_eps, {scales[0], scales[1], scales[2]}, uint8_t(ours.family->activation), ours.input_norm,
+            nullptr};
+        ggml_tensor *       node = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
+        const ggml_tensor * x    = node->src[0];
+        if ((op == GGML_FV_LINEAR || op == GGML_FV_GATED) && ggml_fv_is_op(x) &&
             ggml_fv_get_params(x).op == GGML_FV_NORM) {
             std::copy_n(x->src, GGML_MAX_SRC - GGML_FV_NORM_SOURCES, node->src + GGML_FV_NORM_SOURCES);
         }
@@ -100,13 +102,16 @@ struct frozen_graph : llm_graph_context {
     }
 
     ggml_tensor * embed() const {
+        if (!ours.has_codes) {
+            return build_inp_embd(model.tok_embd, ours.family->scales_embedding ? std::sqrt(float(n_embd)) : 1.0f);
+        }
         auto          input = std::make_unique<llm_graph_input_embd>(n_embd);
         ggml_tensor * hidden;
         if (ubatch.token) {
             res->t_inp_tokens = input->tokens = ggml_new_tensor_1d(ctx0, GGML_TYPE_I32, n_tokens);
             ggml_set_input(input->tokens);
-            hidden = map(frozen.input_map,
-                         fused(GGML_FV_EXPAND_CODES, frozen.code_bits, n_tokens, {frozen.codes, input->tokens}));
+            hidden =
+                map(ours.input_map, fused(GGML_FV_EXPAND_CODES, ours.code_bits, n_tokens, {ours.codes, input->tokens}));
         } else {
             hidden = input->embd = ggml_new_tensor_2d(ctx0, GGML_TYPE_F32, n_embd, n_tokens);
             ggml_set_input(input->embd);
@@ -118,50 +123,62 @@ struct frozen_graph : llm_graph_context {
     }
 
     ggml_tensor * logits(ggml_tensor * hidden) const {
+        if (!ours.has_codes) {
+            return ggml_mul_mat(ctx0, model.output, hidden);
+        }
         const int64_t n_vocab      = model.vocab.n_tokens();
-        const bool    narrow_prior = frozen.prior->type == GGML_TYPE_I16;
+        const bool    narrow_prior = ours.prior->type == GGML_TYPE_I16;
 
-        ggml_tensor * scores =
-            fused(GGML_FV_LOGITS, n_vocab, hidden->ne[1],
-                  {frozen.codes, map(frozen.output_map, hidden), narrow_prior ? frozen.prior : nullptr},
-                  {frozen.prior_step, frozen.prior_offset});
-        return narrow_prior ? scores : ggml_add(ctx0, scores, ggml_view_1d(ctx0, frozen.prior, n_vocab, 0));
+        ggml_tensor * scores = fused(GGML_FV_LOGITS, n_vocab, hidden->ne[1],
+                                     {ours.codes, map(ours.output_map, hidden), narrow_prior ? ours.prior : nullptr},
+                                     {ours.prior_step, ours.prior_offset});
+        return narrow_prior ? scores : ggml_add(ctx0, scores, ggml_view_1d(ctx0, ours.prior, n_vocab, 0));
     }
 
-    float scale(int il, frozen_model::matrix matrix) const {
-        return frozen.ternary_scales[il * frozen_model::N_MATRICES + matrix];
+    float scale(int il, llama_model_fv::matrix matrix) const {
+        return ours.ternary_scales[il * llama_model_fv::N_MATRICES + matrix];
     }
 
     // A ternary product keeps its matrix's padding rows, which the norm that follows leaves out.
-    ggml_tensor * project(ggml_tensor * x, ggml_tensor * weights, int il, frozen_model::matrix matrix) const {
-        if (!frozen.is_ternary()) {
-            return ggml_mul_mat(ctx0, weights, x);
+    ggml_tensor * project(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * weights, int il,
+                          llama_model_fv::matrix matrix) const {
+        if (!ours.is_ternary) {
+            return ggml_mul_mat(ctx0, weights, gain ? fused(GGML_FV_NORM, x->ne[0], x->ne[1], {x, gain}) : x);
         }
-        return fused(GGML_FV_TERNARY, weights->ne[1], x->ne[1], {x, nullptr, weights}, {scale(il, matrix)});
+        return fused(GGML_FV_LINEAR, weights->ne[1], x->ne[1], {x, gain, weights}, {scale(il, matrix)});
+    }
+
+    ggml_tensor * gate_with_ggml(ggml_tensor * gate, ggml_tensor * up) const {
+        switch (ours.family->activation) {
+        case GGML_FV_GELU: return ggml_geglu_split(ctx0, gate, up);
+        case GGML_FV_SILU: return ggml_swiglu_split(ctx0, gate, up);
+        case GGML_FV_SQUARED_RELU: return ggml_mul(ctx0, ggml_sqr(ctx0, ggml_relu(ctx0, gate)), up);
+        }
+        GGML_ABORT("unknown activation");
     }
 
     ggml_tensor * gated(ggml_tensor * hidden, int il) const {
         const llama_layer & layer = model.layers[il];
-        if (!frozen.is_ternary()) {
+        if (!ours.is_ternary) {
             ggml_tensor * x = norm(hidden, layer.ffn_norm, nullptr);
-            return ggml_geglu_split(ctx0, ggml_mul_mat(ctx0, layer.ffn_gate, x), ggml_mul_mat(ctx0, layer.ffn_up, x));
+            return gate_with_ggml(ggml_mul_mat(ctx0, layer.ffn_gate, x), ggml_mul_mat(ctx0, layer.ffn_up, x));
         }
-        return columns(fused(GGML_FV_TERNARY_GLU, layer.ffn_gate->ne[1], hidden->ne[1],
+        return columns(fused(GGML_FV_GATED, layer.ffn_gate->ne[1], hidden->ne[1],
                              {hidden, layer.ffn_norm, layer.ffn_gate, layer.ffn_up},
-                             {scale(il, frozen_model::GATE), scale(il, frozen_model::UP)}),
+                             {scale(il, llama_model_fv::GATE), scale(il, llama_model_fv::UP)}),
                        0, hparams.n_ff());
     }
 
     std::array<ggml_tensor *, 3> qkv(ggml_tensor * hidden, int il) const {
         const llama_layer & layer = model.layers[il];
-        if (!frozen.is_ternary()) {
+        if (!ours.is_ternary) {
             ggml_tensor * x = norm(hidden, layer.attn_norm, nullptr);
             return {ggml_mul_mat(ctx0, layer.wq, x), ggml_mul_mat(ctx0, layer.wk, x), ggml_mul_mat(ctx0, layer.wv, x)};
         }
         const int64_t k_at = layer.wq->ne[1], v_at = k_at + layer.wk->ne[1];
-        ggml_tensor * all = fused(GGML_FV_TERNARY, v_at + layer.wv->ne[1], n_tokens,
-                                  {hidden, layer.attn_norm, layer.wq, layer.wk, layer.wv},
-                                  {scale(il, frozen_model::Q), scale(il, frozen_model::K), scale(il, frozen_model::V)});
+        ggml_tensor * all = fused(
+            GGML_FV_LINEAR, v_at + layer.wv->ne[1], n_tokens, {hidden, layer.attn_norm, layer.wq, layer.wk, layer.wv},
+            {scale(il, llama_model_fv::Q), scale(il, llama_model_fv::K), scale(il, llama_model_fv::V)});
         return {columns(all, 0, n_head * n_embd_head_k), columns(all, k_at, n_embd_k_gqa),
                 columns(all, v_at, n_embd_v_gqa)};
     }
@@ -221,7 +238,7 @@ struct frozen_graph : llm_graph_context {
             return ggml_cont_3d(ctx0, x, n_embd_head_k, x->ne[0] / n_embd_head_k, n_tokens);
         };
         const auto turn = [&](ggml_tensor * x, ggml_tensor * gain) {
-            return build_rope(build_norm(heads(x), gain, nullptr, LLM_NORM_RMS, il), positions, il);
+            return build_rope(gain ? build_norm(heads(x), gain, nullptr, LLM_NORM_RMS, il) : heads(x), positions, il);
         };
         const auto with = [&](auto * input) {
             return build_attn(input, nullptr, nullptr, nullptr, turn(q, model.layers[il].attn_q_norm),
@@ -234,6 +251,6 @@ struct frozen_graph : llm_graph_context {
 
 } // namespace
 
-std::unique_ptr<llm_graph_context> llama_model_frozen_gemma3::build_arch_graph(const llm_graph_params & params) const {
-    return std::make_unique<frozen_graph>(*this, params);
+std::unique_ptr<llm_graph_context> llama_model_fv::build_arch_graph(const llm_graph_params & params) const {
+    return std::make_unique<fv_graph>(*this, params);
 }

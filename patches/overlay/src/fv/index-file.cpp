@@ -178,7 +178,8 @@ bool saves_reading(const fv_index & index) {
 std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
                                               const std::string & model_path) {
     const bool        has_weights = !loader.no_alloc && !loader.files.empty();
-    const std::string path = has_weights && model.arch != LLM_ARCH_FROZEN_GEMMA3 ? path_of_index(model_path) : "";
+    const bool        has_codes   = llm_arch_is_fv(model.arch) && !model.tok_embd;
+    const std::string path        = has_weights && !has_codes ? path_of_index(model_path) : "";
     if (path.empty()) {
         return nullptr;
     }

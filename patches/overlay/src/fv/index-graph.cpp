@@ -69,7 +69,7 @@ bool fv_index_the_head(ggml_tensor * logits, const std::string & head_name, int 
     }
     // The states stay the second source, so the graph still fits the memory that was reserved for it.
     product->src[0] = nullptr;
-    ggml_fv_set_op(product, {GGML_FV_INDEXED_HEAD, 0, {}, &job});
+    ggml_fv_set_op(product, ggml_fv_job_params(GGML_FV_INDEXED_HEAD, &job));
     return true;
 }
 
@@ -80,7 +80,7 @@ void fv_take_over_products(ggml_cgraph * graph) {
         if (node->op == GGML_OP_MUL_MAT && node->ne[1] == 1 && takes_float_rows(node) &&
             is_plain_cpu_matrix(node->src[0]) &&
             std::all_of(std::begin(node->op_params), std::end(node->op_params), std::logical_not<int32_t>())) {
-            ggml_fv_set_op(node, {GGML_FV_PRODUCT, 0, {}, nullptr});
+            ggml_fv_set_op(node, ggml_fv_job_params(GGML_FV_PRODUCT, nullptr));
         }
     }
 }

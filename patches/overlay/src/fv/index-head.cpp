@@ -36,10 +36,11 @@ std::vector<float> multiply_rows(ggml_backend_t cpu, const ggml_fv_index_job & j
     std::vector<float> products(tokens.size());
     ggml_tensor *      sources[] = {ggml_new_tensor_1d(ctx.get(), GGML_TYPE_F32, state.size()),
                                     ggml_new_tensor_1d(ctx.get(), GGML_TYPE_I32, tokens.size())};
-    ggml_tensor *      node = ggml_fv_new_op(ctx.get(), {GGML_FV_HEAD_ROWS, 0, {}, &job}, tokens.size(), 1, sources, 2);
-    sources[0]->data        = state.data();
-    sources[1]->data        = tokens.data();
-    node->data              = products.data();
+    ggml_tensor *      node =
+        ggml_fv_new_op(ctx.get(), ggml_fv_job_params(GGML_FV_HEAD_ROWS, &job), tokens.size(), 1, sources, 2);
+    sources[0]->data = state.data();
+    sources[1]->data = tokens.data();
+    node->data       = products.data();
 
     ggml_cgraph * graph = ggml_new_graph_custom(ctx.get(), 4, false);
     ggml_build_forward_expand(graph, node);
@@ -117,20 +118,24 @@ void fv_index_head::begin_batch(llama_context & ctx, int n_outputs) {
 }
 
 void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params) {
-    if (!ctx.index_head) {
-        return;
-    }
-    fv_index_head & head   = *ctx.index_head;
-    ggml_tensor *   logits = params.res->get_logits();
-    const int       n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
-    if (head.is_wanted && n_rows > 0) {
-        if (!fv_index_the_head(logits, ctx.model.code_index->head_name, n_rows, head.job)) {
-            head.stand_aside("this architecture rearranges its logits");
-        } else if (!ctx.cparams.cb_eval) { // whoever watches the graph expects ggml's own nodes
-            fv_take_over_products(params.res->get_gf());
+    // Without an index, a model that stock can run keeps stock's graph.
+    bool takes_products = ctx.model.arch == LLM_ARCH_FV;
+    if (ctx.index_head) {
+        fv_index_head & head   = *ctx.index_head;
+        ggml_tensor *   logits = params.res->get_logits();
+        const int       n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
+        if (head.is_wanted && n_rows > 0) {
+            if (fv_index_the_head(logits, ctx.model.code_index->head_name, n_rows, head.job)) {
+                takes_products = true;
+            } else {
+                head.stand_aside("this architecture rearranges its logits");
+            }
         }
+        params.res->add_input(std::make_unique<graph_input>(head, n_rows));
     }
-    params.res->add_input(std::make_unique<graph_input>(head, n_rows));
+    if (takes_products && !ctx.cparams.cb_eval) { // whoever watches the graph expects ggml's own nodes
+        fv_take_over_products(params.res->get_gf());
+    }
 }
 
 void fv_index_head::swap_rows(llama_context & ctx, size_t first, size_t second) {

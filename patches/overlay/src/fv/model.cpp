@@ -1,78 +1,47 @@
-// Loads a frozen-vocabulary model, refusing any file whose parts do not fit: the kernels check nothing.
+// Loads a model, refusing any file whose parts do not fit: the kernels check nothing.
 #include "model.h"
 
-#include "ggml-fv.h"
+#include "fv-families.h"
+#include "keys.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
-#include "require.h"
 
 #include <algorithm>
-#include <cmath>
-#include <set>
 
 namespace {
-
-std::string key(const char * name) {
-    return std::string(llm_arch_name(LLM_ARCH_FROZEN_GEMMA3)) + "." + name;
-}
-
-int64_t find_key(const gguf_context * file, const char * name, gguf_type type) {
-    const int64_t id = gguf_find_key(file, key(name).c_str());
-    fv_require(id >= 0, "key " + key(name) + " is missing");
-    fv_require(gguf_get_kv_type(file, id) == type, "key " + key(name) + " must have type " + gguf_type_name(type));
-    return id;
-}
-
-float finite_value(const gguf_context * file, const char * name) {
-    const float value = gguf_get_val_f32(file, find_key(file, name, GGUF_TYPE_FLOAT32));
-    fv_require(std::isfinite(value), "key " + key(name) + " is not finite");
-    return value;
-}
 
 bool is_positive(float value) {
     return std::isfinite(value) && value > 0;
 }
 
-std::vector<float> read_ternary_scales(const gguf_context * file, size_t count) {
-    const int64_t id = find_key(file, "ternary_scales", GGUF_TYPE_ARRAY);
-    fv_require(gguf_get_arr_type(file, id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(file, id) == count,
-               format("key %s must hold %zu f32 scales, seven a layer", key("ternary_scales").c_str(), count));
-    const auto * scales = static_cast<const float *>(gguf_get_arr_data(file, id));
-    fv_require(std::all_of(scales, scales + count, is_positive), "ternary scales must be finite and positive");
-    return {scales, scales + count};
+const fv_family * find_family(const std::string & name) {
+    const auto found = std::find_if(std::begin(FV_FAMILIES), std::end(FV_FAMILIES),
+                                    [&](const fv_family * family) { return name == family->name; });
+    fv_require(found != std::end(FV_FAMILIES),
+               "this build does not know the family " + name + "; upgrade frozen-vocab and run `fv build`");
+    return *found;
 }
 
 // Any other key asks for something that the graph would ignore.
-void check_keys(const gguf_context * file) {
-    static const std::set<std::string> known  = {"format_version",
-                                                 "arm",
-                                                 "code_bits",
-                                                 "prior_step",
-                                                 "prior_offset",
-                                                 "ternary_scales",
-                                                 "vocab_size",
-                                                 "context_length",
-                                                 "embedding_length",
-                                                 "block_count",
-                                                 "feed_forward_length",
-                                                 "pooling_type",
-                                                 "attention.head_count",
-                                                 "attention.head_count_kv",
-                                                 "attention.key_length",
-                                                 "attention.value_length",
-                                                 "attention.layer_norm_rms_epsilon",
-                                                 "attention.scale",
-                                                 "attention.sliding_window",
-                                                 "attention.sliding_window_pattern",
-                                                 "rope.dimension_count",
-                                                 "rope.freq_base",
-                                                 "rope.freq_base_swa"};
-    const std::string                  prefix = key("");
-    for (int64_t i = 0; i < gguf_get_n_kv(file); ++i) {
-        const std::string name = gguf_get_key(file, i);
-        fv_require(name.rfind(prefix, 0) != 0 || known.count(name.substr(prefix.size())),
-                   "key " + name + " is not part of the format");
+std::set<std::string> known_keys(const llama_model_fv & model) {
+    std::set<std::string> known = {"format_version", "vocab_size",          "context_length", "embedding_length",
+                                   "block_count",    "feed_forward_length", "pooling_type"};
+    known.insert({"attention.head_count", "attention.head_count_kv", "attention.key_length", "attention.value_length"});
+    known.insert({"attention.layer_norm_rms_epsilon", "attention.scale"});
+    known.insert({"attention.sliding_window", "attention.sliding_window_pattern"});
+    known.insert({"rope.dimension_count", "rope.freq_base", "rope.freq_base_swa"});
+    if (model.arch == LLM_ARCH_FROZEN_GEMMA3) {
+        known.insert({"arm", "ternary_scales"});
+    } else {
+        known.insert({"family", "body", "vocabulary"});
     }
+    if (model.arch == LLM_ARCH_FV && model.is_ternary) {
+        known.insert({"ternary_input_norm", "ternary_scales"});
+    }
+    if (model.has_codes) {
+        known.insert({"code_bits", "prior_step", "prior_offset"});
+    }
+    return known;
 }
 
 void check_body(const llama_hparams & hparams) {
@@ -99,29 +68,38 @@ void check_body(const llama_hparams & hparams) {
 } // namespace
 
 // These checks come before the general loader's, which abort.
-void llama_model_frozen_gemma3::load_hparams(llama_model_loader & ml) {
-    const gguf_context * file = ml.metadata;
+void llama_model_fv::load_hparams(llama_model_loader & ml) {
+    const fv_keys keys(ml.metadata, llm_arch_name(arch));
 
-    const uint32_t version = gguf_get_val_u32(file, find_key(file, "format_version", GGUF_TYPE_UINT32));
+    const uint32_t version = keys.count("format_version");
     fv_require(version == FORMAT_VERSION,
                format("the file has format version %u and this build reads version %u; upgrade frozen-vocab and run "
                       "`fv build`",
                       version, FORMAT_VERSION));
-    check_keys(file);
-    const uint32_t n_layers = gguf_get_val_u32(file, find_key(file, "block_count", GGUF_TYPE_UINT32));
+    if (arch == LLM_ARCH_FROZEN_GEMMA3) {
+        family     = find_family("gemma3");
+        has_codes  = true;
+        is_ternary = input_norm = keys.is_second("arm", "B", "C");
+    } else {
+        family     = find_family(keys.text("family"));
+        has_codes  = keys.is_second("vocabulary", "learned", "codes");
+        is_ternary = keys.is_second("body", "float", "ternary");
+        input_norm = is_ternary && keys.flag("ternary_input_norm");
+    }
+    keys.allow_only(known_keys(*this));
+    const uint32_t n_layers = keys.count("block_count");
     fv_require(n_layers > 0 && n_layers <= LLAMA_MAX_LAYERS, format("there must be 1 to %d layers", LLAMA_MAX_LAYERS));
     llama_model_base::load_hparams(ml);
 }
 
-void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
-    const gguf_context * file = ml.metadata;
+void llama_model_fv::load_arch_hparams(llama_model_loader & ml) {
+    const fv_keys keys(ml.metadata, llm_arch_name(arch));
 
     ml.get_key(LLM_KV_ATTENTION_LAYERNORM_RMS_EPS, hparams.f_norm_rms_eps);
     ml.get_key(LLM_KV_ATTENTION_SCALE, hparams.f_attention_scale);
     if (ml.get_key(LLM_KV_ATTENTION_SLIDING_WINDOW, hparams.n_swa, false)) {
         fv_require(hparams.n_swa > 0, "the sliding window must be positive");
-        fv_require(gguf_get_arr_n(file, find_key(file, "attention.sliding_window_pattern", GGUF_TYPE_ARRAY)) ==
-                       hparams.n_layer(),
+        fv_require(keys.length("attention.sliding_window_pattern") == hparams.n_layer(),
                    "the sliding window pattern must have one entry a layer");
         hparams.swa_type = LLAMA_SWA_TYPE_STANDARD;
         load_swa_pattern(ml, 1);
@@ -129,29 +107,36 @@ void llama_model_frozen_gemma3::load_arch_hparams(llama_model_loader & ml) {
     }
     check_body(hparams);
 
-    code_bits = gguf_get_val_u32(file, find_key(file, "code_bits", GGUF_TYPE_UINT32));
-    fv_require(code_bits > 0 && code_bits % 8 == 0 && code_bits <= GGML_FV_MAX_CODE_BITS,
-               format("code bits must be a multiple of 8 up to %d, not %u", GGML_FV_MAX_CODE_BITS, code_bits));
-    prior_step   = finite_value(file, "prior_step");
-    prior_offset = finite_value(file, "prior_offset");
-
-    const std::string arm = gguf_get_val_str(file, find_key(file, "arm", GGUF_TYPE_STRING));
-    fv_require(arm == "B" || arm == "C", "the arm must be B or C, not " + arm);
-    if (arm == "C") {
-        ternary_scales = read_ternary_scales(file, hparams.n_layer() * N_MATRICES);
+    if (has_codes) {
+        code_bits = keys.count("code_bits");
+        fv_require(code_bits > 0 && code_bits % 8 == 0 && code_bits <= GGML_FV_MAX_CODE_BITS,
+                   format("code bits must be a multiple of 8 up to %d, not %u", GGML_FV_MAX_CODE_BITS, code_bits));
+        prior_step   = keys.finite("prior_step");
+        prior_offset = keys.finite("prior_offset");
+    }
+    if (is_ternary) {
+        const size_t wanted = hparams.n_layer() * N_MATRICES;
+        ternary_scales      = keys.floats("ternary_scales");
+        fv_require(ternary_scales.size() == wanted,
+                   format("key ternary_scales must hold %zu f32 scales, seven a layer", wanted));
+        fv_require(std::all_of(ternary_scales.begin(), ternary_scales.end(), is_positive),
+                   "ternary scales must be finite and positive");
     }
 }
 
-void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
+void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
     using types = std::vector<ggml_type>;
+
+    const types floats = {GGML_TYPE_Q8_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32};
+    const auto exists = [&](const LLM_TN_IMPL & name) { return loader.get_tensor_meta(name.str().c_str()) != nullptr; };
 
     size_t     n_made = 0;
     const auto tensor = [&](const LLM_TN_IMPL & name, std::initializer_list<int64_t> shape, const types & allowed) {
         const ggml_tensor * stored = loader.get_tensor_meta(name.str().c_str());
         fv_require(stored, "tensor " + name.str() + " is missing");
         fv_require(std::count(allowed.begin(), allowed.end(), stored->type),
-                   format("tensor %s has type %s, but arm %s needs one such as %s there", stored->name,
-                          ggml_type_name(stored->type), is_ternary() ? "C" : "B", ggml_type_name(allowed[0])));
+                   format("tensor %s has type %s, but a %s body needs one such as %s there", stored->name,
+                          ggml_type_name(stored->type), is_ternary ? "ternary" : "float", ggml_type_name(allowed[0])));
         ++n_made;
         return create_tensor(name, shape, 0);
     };
@@ -159,9 +144,8 @@ void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
         return tensor(tn(kind, "weight", il), {length}, {GGML_TYPE_F32});
     };
     const auto linear = [&](llm_tensor kind, int il, int64_t cols, int64_t rows) {
-        if (!is_ternary()) {
-            return tensor(tn(kind, "weight", il), {cols, rows},
-                          {GGML_TYPE_Q8_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32});
+        if (!is_ternary) {
+            return tensor(tn(kind, "weight", il), {cols, rows}, floats);
         }
         return tensor(tn(kind, "weight", il),
                       {GGML_PAD(cols, ggml_blck_size(GGML_TYPE_FV_T2)), GGML_PAD(rows, GGML_FV_STRIP_ROWS)},
@@ -173,24 +157,49 @@ void llama_model_frozen_gemma3::load_arch_tensors(llama_model_loader & loader) {
     const int64_t n_vocab = vocab.n_tokens(), padded_vocab = GGML_PAD(n_vocab, GGML_FV_GROUP_TOKENS);
     const types   map_types = {GGML_TYPE_F16, GGML_TYPE_F32};
 
-    // Named as input tensors, which no buffer type repacks.
-    codes      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "codes"), {code_bits, padded_vocab}, {GGML_TYPE_FV_CODE});
-    prior      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "prior"), {padded_vocab}, {GGML_TYPE_I16, GGML_TYPE_F32});
-    input_map  = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "input_map"), {code_bits, width}, map_types);
-    output_map = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "output_map"), {width, code_bits}, map_types);
-    fv_require(prior->type == GGML_TYPE_I16 || (prior_step == 1 && prior_offset == 0),
-               "an f32 prior must have step 1 and offset 0");
+    if (has_codes) {
+        // Named as input tensors, which no buffer type repacks.
+        codes      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "codes"), {code_bits, padded_vocab}, {GGML_TYPE_FV_CODE});
+        prior      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "prior"), {padded_vocab}, {GGML_TYPE_I16, GGML_TYPE_F32});
+        input_map  = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "input_map"), {code_bits, width}, map_types);
+        output_map = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "output_map"), {width, code_bits}, map_types);
+        fv_require(prior->type == GGML_TYPE_I16 || (prior_step == 1 && prior_offset == 0),
+                   "an f32 prior must have step 1 and offset 0");
+    } else {
+        const auto embedding = tn(LLM_TENSOR_TOKEN_EMBD, "weight"), head = tn(LLM_TENSOR_OUTPUT, "weight");
+
+        tok_embd = tensor(embedding, {width, n_vocab}, floats);
+        output   = exists(head) ? tensor(head, {width, n_vocab}, floats)
+                                : create_tensor(embedding, {width, n_vocab}, TENSOR_DUPLICATED);
+    }
 
     output_norm = gain(LLM_TENSOR_OUTPUT_NORM, -1, width);
+
+    ggml_tensor * rope_divisors[2] = {}; // that the full and the windowed layers share
     for (int il = 0; il < int(hparams.n_layer()); ++il) {
         llama_layer & layer = layers[il];
 
-        layer.attn_norm      = gain(LLM_TENSOR_ATTN_NORM, il, width);
-        layer.attn_q_norm    = gain(LLM_TENSOR_ATTN_Q_NORM, il, head_size);
-        layer.attn_k_norm    = gain(LLM_TENSOR_ATTN_K_NORM, il, head_size);
-        layer.attn_post_norm = gain(LLM_TENSOR_ATTN_POST_NORM, il, width);
-        layer.ffn_norm       = gain(LLM_TENSOR_FFN_NORM, il, width);
-        layer.ffn_post_norm  = gain(LLM_TENSOR_FFN_POST_NORM, il, width);
+        const bool windowed = hparams.is_swa(il);
+        const auto divisors = tn(LLM_TENSOR_ROPE_FREQS, windowed ? "windowed" : "weight", il);
+        if (!rope_divisors[windowed] && exists(divisors)) {
+            rope_divisors[windowed] = tensor(divisors, {head_size / 2}, {GGML_TYPE_F32});
+        }
+        layer.rope_freqs = rope_divisors[windowed];
+
+        layer.attn_norm = gain(LLM_TENSOR_ATTN_NORM, il, width);
+        layer.ffn_norm  = gain(LLM_TENSOR_FFN_NORM, il, width);
+        if (family->norms & FV_HEAD_NORMS) {
+            layer.attn_q_norm = gain(LLM_TENSOR_ATTN_Q_NORM, il, head_size);
+            layer.attn_k_norm = gain(LLM_TENSOR_ATTN_K_NORM, il, head_size);
+        }
+        if (family->norms & FV_INNER_NORMS) {
+            layer.attn_sub_norm = gain(LLM_TENSOR_ATTN_SUB_NORM, il, q_size);
+            layer.ffn_sub_norm  = gain(LLM_TENSOR_FFN_SUB_NORM, il, n_ff);
+        }
+        if (family->norms & FV_OUTPUT_NORMS) {
+            layer.attn_post_norm = gain(LLM_TENSOR_ATTN_POST_NORM, il, width);
+            layer.ffn_post_norm  = gain(LLM_TENSOR_FFN_POST_NORM, il, width);
+        }
 
         layer.wq       = linear(LLM_TENSOR_ATTN_Q, il, width, q_size);
         layer.wk       = linear(LLM_TENSOR_ATTN_K, il, width, kv_size);

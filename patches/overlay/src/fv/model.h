@@ -1,15 +1,16 @@
-// A Gemma 3 body between frozen sign codes: arm B with float matrices, arm C with ternary ones.
+// Any of our models: a family's layers, with float or ternary matrices, between a learned vocabulary or frozen codes.
 #pragma once
 
+#include "family.h"
 #include "llama-model.h"
 
-struct llama_model_frozen_gemma3 : public llama_model_base {
+struct llama_model_fv : public llama_model_base {
     static constexpr uint32_t FORMAT_VERSION = 1;
 
     // A layer's matrices, in the order of the file's ternary scales.
     enum matrix { Q, K, V, O, GATE, UP, DOWN, N_MATRICES };
 
-    explicit llama_model_frozen_gemma3(const llama_model_params & params) : llama_model_base(params) {}
+    explicit llama_model_fv(const llama_model_params & params) : llama_model_base(params) {}
 
     void load_hparams(llama_model_loader & ml) override;
     void load_arch_hparams(llama_model_loader & ml) override;
@@ -17,7 +18,10 @@ struct llama_model_frozen_gemma3 : public llama_model_base {
 
     std::unique_ptr<llm_graph_context> build_arch_graph(const llm_graph_params & params) const override;
 
-    bool is_ternary() const { return !ternary_scales.empty(); }
+    const fv_family * family     = nullptr;
+    bool              is_ternary = false;
+    bool              input_norm = false;
+    bool              has_codes  = false;
 
     // These are metadata, not tensors, so that they can be checked while no data is loaded.
     uint32_t           code_bits    = 0;

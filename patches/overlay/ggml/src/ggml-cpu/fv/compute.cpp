@@ -1,13 +1,14 @@
-// Runs a stretch of fused nodes without going back to ggml's graph loop in between.
+// Runs consecutive fused nodes without going back to ggml's graph loop in between.
 #include "compute.h"
 
+#include "format-ternary.h"
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
 #include "op-attention.h"
 #include "op-index.h"
+#include "op-linear.h"
 #include "op-norm.h"
 #include "op-product.h"
-#include "op-ternary.h"
 #include "op-vocabulary.h"
 
 // ggml_fv_set_op lays these out without seeing the private header.
@@ -18,12 +19,22 @@ static_assert((GGML_FV_MARK_SLOT + 1) * sizeof(int32_t) + sizeof(ggml_fv_params)
 namespace fv {
 namespace {
 
+template <class... Formats> struct format_list {
+    template <class F> static void with_linear(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
+        const ggml_type type = node->src[2]->type;
+        GGML_ASSERT((Formats::reads(type) || ...));
+        ((Formats::reads(type) ? use(linear_op<Formats>(node, memory, makes_input)) : void()), ...);
+    }
+};
+
+using formats = format_list<ternary_format>;
+
 template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
     switch (ggml_fv_op(ggml_fv_get_params(node).op)) {
     case GGML_FV_EXPAND_CODES: return use(expand_codes_op(node, memory));
     case GGML_FV_MAP: return use(map_op(node, memory));
-    case GGML_FV_TERNARY:
-    case GGML_FV_TERNARY_GLU: return use(ternary_op(node, memory, makes_input));
+    case GGML_FV_LINEAR:
+    case GGML_FV_GATED: return formats::with_linear(node, memory, makes_input, use);
     case GGML_FV_NORM: return use(norm_op(node, memory));
     case GGML_FV_ROTATE_STORE: return use(rotate_store_op(node, memory));
     case GGML_FV_ATTEND: return use(attend_op(node, memory));
@@ -48,19 +59,19 @@ int next_in_run(const ggml_cgraph * graph, int after) {
     return -1;
 }
 
-bool is_ternary(const ggml_tensor * node) {
+bool is_linear(const ggml_tensor * node) {
     const int kind = ggml_fv_get_params(node).op;
-    return kind == GGML_FV_TERNARY || kind == GGML_FV_TERNARY_GLU;
+    return kind == GGML_FV_LINEAR || kind == GGML_FV_GATED;
 }
 
 bool can_make_input(const ggml_tensor * node, const ggml_tensor * previous) {
-    return node->src[0] == previous && is_ternary(node) && node->src[GGML_FV_NORM_SOURCES];
+    return node->src[0] == previous && is_linear(node) && node->src[GGML_FV_NORM_SOURCES];
 }
 
 void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory, team & threads) {
     for (int i = next_in_run(graph, after); i >= 0; i = next_in_run(graph, i)) {
-        if (is_ternary(graph->nodes[i])) {
-            return ternary_op(graph->nodes[i], memory, false).announce(threads);
+        if (is_linear(graph->nodes[i])) {
+            return formats::with_linear(graph->nodes[i], memory, false, [&](const auto & op) { op.announce(threads); });
         }
     }
 }
@@ -108,7 +119,7 @@ int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * grap
         if (next < 0) {
             return i;
         }
-        if (fv::is_ternary(graph->nodes[i])) {
+        if (fv::is_linear(graph->nodes[i])) {
             fv::announce_next_weights(graph, i, memory, threads);
         }
         threads.barrier();

@@ -15,14 +15,17 @@ struct rotate_store_op : op {
     float *   head;
 
     rotate_store_op(const ggml_tensor * node, scratch & memory)
-        : op(node), head_size(int(node->src[Q_GAIN]->ne[0])), head(memory.own<float>(head_size)) {}
+        : op(node), head_size(int(node->src[TURNS]->ne[0])), head(memory.own<float>(head_size)) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
         const ggml_tensor * const * src = out->src;
         share_tokens(threads, [&](int t) {
             const auto turn = [&](int source, int gain, int at, float * to) {
-                kernels.rms_norm(row(src[source], t) + at, row(src[gain]), nullptr, params.eps, head_size, head);
-                kernels.rotate(head, row(src[TURNS], t), head_size, to);
+                const float * from = row(src[source], t) + at;
+                if (src[gain]) {
+                    kernels.rms_norm(from, row(src[gain]), nullptr, params.eps, head_size, head);
+                }
+                kernels.rotate(src[gain] ? head : from, row(src[TURNS], t), head_size, to);
             };
             const auto cell = [&](int cache, int cells) {
                 return row<uint16_t>(src[cache], row<int64_t>(src[cells])[t]);

@@ -1,4 +1,4 @@
-// An indexed model's layers, for a single token. With the head made cheap, their products are most of the time.
+// A matrix in one of ggml's types, for a single token: an indexed model's layers, or a ternary model's head.
 #pragma once
 
 #include "op.h"

@@ -9,6 +9,8 @@
 
 static_assert(GGML_FV_STRIP_ROWS == FV_STRIP_ROWS && GGML_FV_GROUP_TOKENS == FV_GROUP_TOKENS &&
               GGML_FV_HALF_MULTIPLE == FV_HALF_MULTIPLE && GGML_FV_MAX_CODE_BITS == FV_MAX_CODE_BITS);
+static_assert(int(GGML_FV_GELU) == FV_GELU && int(GGML_FV_SILU) == FV_SILU &&
+              int(GGML_FV_SQUARED_RELU) == FV_SQUARED_RELU);
 
 namespace fv {
 

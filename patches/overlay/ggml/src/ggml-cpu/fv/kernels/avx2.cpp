@@ -1,30 +1,8 @@
-// AVX2 has no 8-bit dot product into 32 bits and only sixteen registers: sums stay in 16 bits for as long as
-// they safely can, and a tile is one strip.
-#include "lanes-x86-256.h"
+#define FV_ISA FV_AVX2
 
-namespace {
-
-constexpr bool DOT_IS_NARROW      = true;
-constexpr bool DOT_TAKES_ANY_BYTE = false;
-constexpr int  TILE_STRIPS        = 1;
-constexpr int  TILE_INPUTS        = 5;
-
-using accumulator = u16v;
-
-FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
-    sums += u16v(_mm256_maddubs_epi16(__m256i(weights), __m256i(values)));
-    keep_in_register(sums);
-}
-
-FV_INLINE i32v widen(accumulator sums) {
-    return i32v(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
-}
-
-} // namespace
-
+#include "blocks-x86.h"
+#include "lookup-avx2.h"
 #include "vector-kernels.h"
 
-// Builds on the vector kernels.
-#include "lookup-avx2.h"
-
-extern const fv_kernels fv_kernels_avx2 = kernel_table("avx2", &lookup_kernels);
+extern const fv_kernels fv_kernels_avx2 =
+    FV_KERNEL_TABLE("avx2", &lookup_kernels, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);

@@ -1,26 +1,7 @@
-// AVX-512 without VNNI: sums stay in 16 bits as on AVX2, and the extra registers hold a tile of four strips.
-#include "lanes-x86-512.h"
+#define FV_ISA FV_AVX512BW
 
-namespace {
-
-constexpr bool DOT_IS_NARROW      = true;
-constexpr bool DOT_TAKES_ANY_BYTE = false;
-constexpr int  TILE_STRIPS        = 4;
-constexpr int  TILE_INPUTS        = 5;
-
-using accumulator = u16v;
-
-FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
-    sums += u16v(_mm512_maddubs_epi16(__m512i(weights), __m512i(values)));
-    keep_in_register(sums);
-}
-
-FV_INLINE i32v widen(accumulator sums) {
-    return i32v(_mm512_madd_epi16(__m512i(sums), _mm512_set1_epi16(1)));
-}
-
-} // namespace
-
+#include "blocks-x86.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx512bw = kernel_table("avx512bw");
+extern const fv_kernels fv_kernels_avx512bw =
+    FV_KERNEL_TABLE("avx512bw", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);

@@ -1,26 +1,7 @@
-// 512-bit VNNI: decoding waits on memory alone, and a 4 x 6 tile keeps the multipliers busy in prefill.
-#include "lanes-x86-512.h"
+#define FV_ISA FV_AVX512VNNI
 
-namespace {
-
-constexpr bool DOT_IS_NARROW      = false;
-constexpr bool DOT_TAKES_ANY_BYTE = true;
-constexpr int  TILE_STRIPS        = 4;
-constexpr int  TILE_INPUTS        = 6;
-
-using accumulator = i32v;
-
-FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
-    sums = i32v(_mm512_dpbusd_epi32(__m512i(sums), __m512i(weights), __m512i(values)));
-    keep_in_register(sums);
-}
-
-FV_INLINE i32v widen(accumulator sums) {
-    return sums;
-}
-
-} // namespace
-
+#include "blocks-x86.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx512vnni = kernel_table("avx512vnni");
+extern const fv_kernels fv_kernels_avx512vnni =
+    FV_KERNEL_TABLE("avx512vnni", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);

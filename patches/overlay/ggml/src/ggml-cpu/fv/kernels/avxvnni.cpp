@@ -1,26 +1,7 @@
-// 256-bit VNNI: one instruction per product, whose latency needs twelve sums in flight.
-#include "lanes-x86-256.h"
+#define FV_ISA FV_AVXVNNI
 
-namespace {
-
-constexpr bool DOT_IS_NARROW      = false;
-constexpr bool DOT_TAKES_ANY_BYTE = true;
-constexpr int  TILE_STRIPS        = 1;
-constexpr int  TILE_INPUTS        = 6;
-
-using accumulator = i32v;
-
-FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
-    sums = i32v(_mm256_dpbusd_epi32(__m256i(sums), __m256i(weights), __m256i(values)));
-    keep_in_register(sums);
-}
-
-FV_INLINE i32v widen(accumulator sums) {
-    return sums;
-}
-
-} // namespace
-
+#include "blocks-x86.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avxvnni = kernel_table("avxvnni");
+extern const fv_kernels fv_kernels_avxvnni =
+    FV_KERNEL_TABLE("avxvnni", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);

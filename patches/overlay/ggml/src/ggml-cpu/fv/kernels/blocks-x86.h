@@ -2,7 +2,7 @@
 // That code is bound by arithmetic on older cores: it converts both scales and fixes up signs anew for every block.
 #pragma once
 
-#include <immintrin.h>
+#include "isa.h"
 
 namespace {
 

@@ -16,9 +16,11 @@ constexpr int FV_HALF_MULTIPLE = 16;   // half-precision rows have a multiple of
 constexpr int FV_TABLE_BITS    = 6;    // in each half of a table entry, so that four add up within a byte
 constexpr int FV_TABLE_BIAS    = 2047; // makes an entry unsigned
 
-// Constants of arm C's training arithmetic.
+// Constants of the arithmetic that ternary models are trained with.
 constexpr float FV_NORM_EPS = 1e-6f;
 constexpr float FV_MIN_PEAK = 1e-5f;
+
+enum fv_activation { FV_GELU, FV_SILU, FV_SQUARED_RELU };
 
 enum fv_packing { FV_2BIT, FV_1P6BIT };
 
@@ -100,9 +102,10 @@ struct fv_kernels {
 
     // y = x / rms(x) * gain + residual, which may be null
     void (*rms_norm)(const float * x, const float * gain, const float * residual, float eps, int n, float * y);
-    // Weightless norm, then one int8 step for the row; zero-fills up to `cols`.
-    fv_row_scale (*quantize)(const float * x, int n, int cols, int8_t * q);
-    void (*gelu_mul)(const float * gate, const float * up, int n, float * y);
+    // A norm with no gain if asked for, then one int8 step for the row; zero-fills up to `cols`.
+    fv_row_scale (*quantize)(const float * x, int n, bool with_norm, int cols, int8_t * q);
+    // y = activation(gate) * up
+    void (*gate_mul[3])(const float * gate, const float * up, int n, float * y);
     // `turn` holds n/2 cosines, then n/2 sines.
     void (*rotate)(const float * x, const float * turn, int n, float * y);
     void (*to_half)(const float * x, int n, uint16_t * y);

@@ -3,14 +3,13 @@
 
 #include <arm_neon.h>
 
-#define FV_NO_BLOCK_DOT
-
-constexpr int WIDTH      = 16;
-constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
-
 #include "vector-types.h"
 
 namespace {
+
+static_assert(WIDTH == 16);
+
+constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
 
 FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
     return u8v(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(nibbles)));

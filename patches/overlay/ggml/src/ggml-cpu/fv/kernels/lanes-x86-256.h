@@ -3,12 +3,13 @@
 
 #include <immintrin.h>
 
-constexpr int WIDTH      = 32;
-constexpr int FLOAT_TILE = 3; // times four queries, plus their operands: all sixteen registers
-
 #include "vector-types.h"
 
 namespace {
+
+static_assert(WIDTH == 32);
+
+constexpr int FLOAT_TILE = 3; // times four queries, plus their operands: all sixteen registers
 
 FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
     return u8v(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(nibbles)));

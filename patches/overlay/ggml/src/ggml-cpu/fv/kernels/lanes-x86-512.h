@@ -10,12 +10,13 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-constexpr int WIDTH      = 64;
-constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
-
 #include "vector-types.h"
 
 namespace {
+
+static_assert(WIDTH == 64);
+
+constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
 
 FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
     return u8v(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(nibbles)));

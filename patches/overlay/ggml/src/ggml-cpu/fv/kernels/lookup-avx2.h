@@ -2,6 +2,8 @@
 // are made once and every row adds the one it names: about half the instructions of AVX2's 8-bit products.
 #pragma once
 
+#include "vector-ternary.h"
+
 namespace {
 
 typedef int16_t i16v __attribute__((vector_size(WIDTH)));

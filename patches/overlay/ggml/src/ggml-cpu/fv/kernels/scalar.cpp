@@ -1,5 +1,6 @@
 // The plain twin of every vector kernel: what they are tested against, and what other CPUs run.
 #include "kernels.h"
+#include "table.h"
 
 #include <algorithm>
 #include <cmath>
@@ -22,8 +23,8 @@ void rms_norm(const float * x, const float * gain, const float * residual, float
     }
 }
 
-fv_row_scale quantize(const float * x, int n, int cols, int8_t * q) {
-    const float norm = inverse_rms(x, n, FV_NORM_EPS);
+fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t * q) {
+    const float norm = with_norm ? inverse_rms(x, n, FV_NORM_EPS) : 1;
     float       peak = 0;
     for (int i = 0; i < n; ++i) {
         peak = std::max(peak, std::fabs(x[i]));
@@ -36,10 +37,16 @@ fv_row_scale quantize(const float * x, int n, int cols, int8_t * q) {
     return scale;
 }
 
-void gelu_mul(const float * gate, const float * up, int n, float * y) {
+float activate(fv_activation kind, float g) {
+    if (kind == FV_GELU) {
+        return 0.5f * g * (1 + std::tanh(0.7978845608f * (g + 0.044715f * g * g * g)));
+    }
+    return kind == FV_SILU ? g / (1 + std::exp(-g)) : g < 0 ? 0 : g * g;
+}
+
+template <fv_activation KIND> void gate_mul(const float * gate, const float * up, int n, float * y) {
     for (int i = 0; i < n; ++i) {
-        const float g = gate[i];
-        y[i]          = 0.5f * g * (1 + std::tanh(0.7978845608f * (g + 0.044715f * g * g * g))) * up[i];
+        y[i] = activate(KIND, gate[i]) * up[i];
     }
 }
 
@@ -253,6 +260,4 @@ uint32_t read_lines(const uint8_t * data, size_t n_lines) {
 
 } // namespace
 
-#include "table.h"
-
-const fv_kernels fv_kernels_scalar = kernel_table("scalar");
+const fv_kernels fv_kernels_scalar = FV_KERNEL_TABLE("scalar", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);

@@ -2,6 +2,8 @@
 // query heads share their K and V.
 #pragma once
 
+#include "vector-rows.h"
+
 namespace {
 
 // Rows are listed by index, so the hardware cannot be relied on to fetch the next ones.

@@ -2,6 +2,8 @@
 // so a line of 64 code bytes costs four shuffles in place of 512 additions.
 #pragma once
 
+#include "isa.h"
+
 namespace {
 
 // Sums bytes in 16-bit lanes without unpacking: the even bytes' sum is recovered from the two totals at the end.

@@ -1,6 +1,8 @@
 // A code index's work on every token after the scan. It must cost far less than the scan's 64 bytes a token.
 #pragma once
 
+#include "isa.h"
+
 namespace {
 
 void index_estimates(const fv_estimate_terms * given, int n, float * values, float * keys) {

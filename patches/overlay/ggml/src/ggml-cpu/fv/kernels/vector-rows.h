@@ -1,5 +1,7 @@
-// Work on one row of floats: norms, quantising, GELU and RoPE. Rows may have any length.
+// Work on one row of floats: norms, quantising, activations and RoPE. Rows may have any length.
 #pragma once
+
+#include "isa.h"
 
 namespace {
 
@@ -83,8 +85,8 @@ void rms_norm(const float * x, const float * gain, const float * residual, float
     });
 }
 
-fv_row_scale quantize(const float * x, int n, int cols, int8_t * q) {
-    const float norm  = inverse_rms(x, n, FV_NORM_EPS);
+fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t * q) {
+    const float norm  = with_norm ? inverse_rms(x, n, FV_NORM_EPS) : 1;
     f32v        peaks = {};
     each_part(n, [&](auto part) FV_LAMBDA { peaks = larger(peaks, magnitude(part.get(x))); });
     float peak = 0;
@@ -108,11 +110,16 @@ fv_row_scale quantize(const float * x, int n, int cols, int8_t * q) {
     return {step, int32_t(sum)};
 }
 
-void gelu_mul(const float * gate, const float * up, int n, float * y) {
+template <fv_activation KIND> void gate_mul(const float * gate, const float * up, int n, float * y) {
     each_part(n, [&](auto part) FV_LAMBDA {
-        // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)).
         const f32v g = part.get(gate);
-        part.put(y, g * part.get(up) / (1.0f + exponential(g * (g * g * -0.0713548163f - 1.5957691216f))));
+        if constexpr (KIND == FV_SQUARED_RELU) {
+            part.put(y, (g < 0.0f ? f32v{} : g * g) * part.get(up));
+        } else {
+            // GELU's (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)).
+            const f32v exponent = KIND == FV_SILU ? -g : g * (g * g * -0.0713548163f - 1.5957691216f);
+            part.put(y, g * part.get(up) / (1.0f + exponential(exponent)));
+        }
     });
 }
 

@@ -1,6 +1,8 @@
 // Ternary products. A 32-bit lane holds four weights of one row, so a vector feeds LANES outputs and no sum
-// is ever horizontal. The including file supplies `accumulator`, `dot`, `widen` and its tile sizes.
+// is ever horizontal. isa.h supplies `accumulator`, `dot`, `widen` and its tile sizes.
 #pragma once
+
+#include "isa.h"
 
 namespace {
 

@@ -1,9 +1,10 @@
-// Compiler vector types at the including file's WIDTH, in bytes.
+// Compiler vector types at the chosen instruction set's width.
 //
 // Everything in the vector headers has internal linkage and avoids the standard library's inline functions:
 // the linker would otherwise be free to keep an AVX-512 copy for callers on any CPU.
 #pragma once
 
+#include "isa-choice.h"
 #include "kernels.h"
 
 #include <cstring>
@@ -14,6 +15,7 @@
 
 namespace {
 
+constexpr int WIDTH = FV_VECTOR_BYTES;
 constexpr int LANES = WIDTH / 4;       // 32-bit values in a vector
 constexpr int PARTS = FV_LINE / WIDTH; // vectors in a line
 

@@ -1,0 +1,77 @@
+"""The seeded models that `fv bench` compares when it is given none. They are kept in the cache."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gguf import GGUFWriter, LlamaFileType
+
+from ..building.source import cache_folder
+from ..checkpoint.model import Checkpoint
+from ..design.config import parse_config
+from ..design.design import ARMS, Design
+from ..design.paper import PAPER, PAPER_VOCABULARY
+from ..export import metadata
+from ..export.tensors import plan_weights
+from ..export.write import write_gguf, write_plan
+from ..files import replacing
+from ..formats import index_file
+from ..formats.ggml_types import Q8_0, GgmlType
+from ..formats.types import FORMAT_VERSION
+from ..indexing.make import index
+from ..progress import log
+from ..runtime.tools import run_tool
+from .seeded import seeded_checkpoint
+
+# transformers' defaults for the family are 2B4T's shape.
+_BITNET = {"model_type": "bitnet", "tie_word_embeddings": True, "quantization_config": {"quant_method": "bitnet"}}
+_BITNET_VOCABULARY = 128_256
+
+
+def _kept(name: str, make: Callable[[Path], object]) -> Path:
+    path = cache_folder() / f"seeded-{FORMAT_VERSION}" / f"{name}.gguf"
+    if not path.exists():
+        log.info("Making the seeded random model %s", path.name)
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as temporary:
+            make(temporary)
+    return path
+
+
+def _paper(tools: Path) -> list[Path]:
+    def arm(name: str, ternary: str = "2bit") -> Callable[[Path], None]:
+        return lambda path: write_gguf(seeded_checkpoint(ARMS[name], PAPER, PAPER_VOCABULARY), path, ternary=ternary)
+
+    # --pure takes the embedding to four bits too, which is the fastest that stock gets.
+    quantize = (tools / "llama-quantize", "--pure", "--allow-requantize")
+    return [
+        baseline := _kept("A-Q8_0", arm("A")),
+        _kept("A-Q4_0", lambda path: run_tool([*quantize, baseline, path, "Q4_0"])),
+        _kept("B-Q8_0", arm("B")),
+        _kept("C-2bit", arm("C")),
+        _kept("C-1.6bit", arm("C", "1.6bit")),
+    ]
+
+
+def _bitnet(tools: Path) -> list[Path]:
+    checkpoint = seeded_checkpoint(Design("ternary", "learned"), parse_config(_BITNET, "BitNet"), _BITNET_VOCABULARY)
+    models = [
+        _kept("BitNet-TQ2_0", lambda path: _write_for_stock(checkpoint, path)),
+        _kept("BitNet-2bit", lambda path: write_gguf(checkpoint, path)),
+        _kept("BitNet-1.6bit", lambda path: write_gguf(checkpoint, path, ternary="1.6bit")),
+    ]
+    if not index_file.beside(models[1]).exists():
+        index(models[1])
+    return models
+
+
+def _write_for_stock(checkpoint: Checkpoint, path: Path) -> None:
+    """Only good for timing: stock's architecture has another activation, and the matrices lose their scales."""
+    config, writer = checkpoint.config, GGUFWriter(path, "bitnet")
+    metadata.add_general(writer, checkpoint.provenance, LlamaFileType.MOSTLY_TQ2_0)
+    metadata.add_body(writer, config, checkpoint.vocabulary_size)
+    metadata.add_vocabulary(writer, checkpoint.read_vocabulary())
+    matrices = {name: checkpoint.ternary_matrix(name) for name in config.matrix_names()}
+    write_plan(writer, path, list(plan_weights(checkpoint, Q8_0, GgmlType.named("TQ2_0"), matrices, is_stock=True)))
+
+
+SUITES = {"paper": _paper, "bitnet": _bitnet}

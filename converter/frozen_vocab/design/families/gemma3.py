@@ -1,0 +1,90 @@
+"""Gemma 3: norms around both branches and on queries and keys, and windowed layers with a RoPE of their own."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from ...formats.limits import MAX_CONTEXT
+from ...formats.types import Array
+from ..family import Family
+from ..rope import read_rope, rope_json
+from ..settings import Settings
+
+if TYPE_CHECKING:
+    from ..config import BodyConfig
+
+FULL, SLIDING = LAYER_TYPES = ("full_attention", "sliding_attention")
+
+
+class Gemma3(Family):
+    name, title = "gemma3", "Gemma 3"
+    model_types = ("gemma3_text", "gemma3")
+    defaults = {
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "max_position_embeddings": 131_072,
+        "tie_word_embeddings": True,
+    }
+    activations = ("gelu_pytorch_tanh", "gelu_new")
+    activation_keys = ("hidden_activation", "hidden_act")
+    norms = {
+        "input_layernorm": ("attn_norm", "width"),
+        "post_attention_layernorm": ("post_attention_norm", "width"),
+        "pre_feedforward_layernorm": ("ffn_norm", "width"),
+        "post_feedforward_layernorm": ("post_ffw_norm", "width"),
+        "self_attn.q_norm": ("attn_q_norm", "head_size"),
+        "self_attn.k_norm": ("attn_k_norm", "head_size"),
+    }
+    gain_offset = 1.0
+    scales_embedding = True
+    vision_prefixes = ("vision_tower.", "multi_modal_projector.")
+    stock_architecture = "gemma3"
+    stock_rope_types = ("linear",)
+
+    def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
+        ropes = settings.section("rope_parameters")
+        full = ropes.section(FULL) if ropes.values.keys() & set(LAYER_TYPES) else ropes
+        if settings.get("rope_scaling"):  # the old key reaches only the full layers
+            old = settings.section("rope_scaling")
+            old = old.section(FULL) if old.values.keys() & set(LAYER_TYPES) else old
+            full = Settings(old.values, old.where, full.values)
+        base, scaling = read_rope(full, settings.positive("rope_theta", 1e6), context)
+        local = read_rope(ropes.section(SLIDING), settings.positive("rope_local_base_freq", 1e4), context)
+        return {
+            "windowed": _windowed(settings, layers),
+            "window": settings.count("sliding_window", MAX_CONTEXT, 4096),
+            "query_scalar": settings.positive("query_pre_attn_scalar", 256),
+            "rope_base": base,
+            "rope_scaling": scaling,
+            "local_rope_base": local[0],
+            "local_rope_scaling": local[1],
+        }
+
+    def attention_json(self, config: "BodyConfig") -> dict[str, Any]:
+        return {
+            "query_pre_attn_scalar": int(config.query_scalar) if config.query_scalar % 1 == 0 else config.query_scalar,
+            "sliding_window": config.window,
+            "layer_types": [LAYER_TYPES[windowed] for windowed in config.windowed],
+            "rope_parameters": {
+                FULL: rope_json(config.rope_base, config.rope_scaling),
+                SLIDING: rope_json(config.local_rope_base, config.local_rope_scaling),
+            },
+        }
+
+    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
+        """Stock fixes the attention scale, so any other goes into the query norm's gain."""
+        assumed = config.width // config.heads if config.layers == 62 else config.head_size
+        return rows * math.sqrt(assumed / config.query_scalar) if name.endswith("attn_q_norm.weight") else rows
+
+
+def _windowed(settings: Settings, layers: int) -> tuple[bool, ...]:
+    kinds = settings.get("layer_types")
+    if kinds is None:
+        period = settings.count("sliding_window_pattern", MAX_CONTEXT, settings.get("_sliding_window_pattern", 6))
+        return tuple((layer + 1) % period != 0 for layer in range(layers))
+    if not isinstance(kinds, list) or len(kinds) != layers or any(kind not in LAYER_TYPES for kind in kinds):
+        settings.refuse(f"layer_types must name {FULL} or {SLIDING} for each of the {layers} layers")
+    return tuple(kind == SLIDING for kind in kinds)
+
+
+FAMILY = Gemma3()

@@ -1,0 +1,28 @@
+"""Llama, and the models that share its layers, such as SmolLM2 and Falcon-E."""
+
+from typing import TYPE_CHECKING
+
+from ...formats.types import Array
+from ..family import Family
+
+if TYPE_CHECKING:
+    from ..config import BodyConfig
+
+
+class Llama(Family):
+    name, title = "llama", "Llama"
+    model_types = ("llama",)
+    defaults = {"num_attention_heads": 32, "max_position_embeddings": 2048, "rope_theta": 1e4}
+    activations = ("silu", "swish")
+    norms = {"input_layernorm": ("attn_norm", "width"), "post_attention_layernorm": ("ffn_norm", "width")}
+    stock_architecture = "llama"
+    stock_rope_types = ("linear", "llama3")
+
+    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
+        """Stock's RoPE turns neighbouring rows, and transformers' the two halves of a head."""
+        if not name.endswith(("attn_q.weight", "attn_k.weight")):
+            return rows
+        return rows.reshape(-1, 2, config.head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+
+
+FAMILY = Llama()

@@ -1,0 +1,43 @@
+"""What a family of models says about itself. The defaults are those of a plain decoder, as Llama is."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..formats.types import Array
+from .rope import read_rope, rope_json
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .config import BodyConfig
+
+
+class Family:
+    name: str  # of its file here, of its twin in the runtime, and in a GGUF
+    title: str
+    model_types: tuple[str, ...]  # the first is what we save
+    defaults: Mapping[str, Any]  # what transformers assumes for a key that a config leaves out
+    activations: tuple[str, ...]
+    activation_keys: tuple[str, ...] = ("hidden_act",)
+
+    # A layer's norms. transformers' name gives the GGUF's, and the BodyConfig attribute that is its length.
+    norms: Mapping[str, tuple[str, str]]
+    gain_offset = 0.0  # transformers adds it to a stored gain
+    scales_embedding = False  # by the square root of the width
+    vision_prefixes: tuple[str, ...] = ()
+
+    stock_architecture: str | None = None  # under which stock llama.cpp computes the same
+    stock_rope_types: tuple[str, ...] = ()  # the scaling that it applies there
+
+    def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
+        """The fields of a BodyConfig that describe attention."""
+        options = settings.section("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
+        base, scaling = read_rope(options, settings.positive("rope_theta"), context)
+        no_window = {"windowed": (False,) * layers, "window": 0, "local_rope_base": 0}
+        return {"query_scalar": head_size, "rope_base": base, "rope_scaling": scaling, **no_window}
+
+    def attention_json(self, config: "BodyConfig") -> dict[str, Any]:
+        return {"rope_parameters": rope_json(config.rope_base, config.rope_scaling)}
+
+    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
+        """Adapts part of a tensor, under its GGUF name, to the stock architecture. Heads are never split."""
+        return rows

@@ -1,0 +1,23 @@
+// NEON's dot product is signed on both sides, so it takes digits but not whole 1.6-bit bytes.
+#pragma once
+
+#include "lanes-neon.h"
+
+namespace {
+
+constexpr bool DOT_IS_NARROW      = false;
+constexpr bool DOT_TAKES_ANY_BYTE = false;
+constexpr int  TILE_STRIPS        = 1;
+constexpr int  TILE_INPUTS        = 6;
+
+using accumulator = int32x4_t;
+
+FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
+    sums = vdotq_s32(sums, int8x16_t(weights), int8x16_t(values));
+}
+
+FV_INLINE i32v widen(accumulator sums) {
+    return i32v(sums);
+}
+
+} // namespace

@@ -1,0 +1,57 @@
+// What the linear operation and a weight format tell each other. op-linear.h lists what a format must have.
+#pragma once
+
+#include "op.h"
+
+namespace fv {
+
+// A strip is the rows that a format stores together, and a panel is the strips of one task.
+struct panel {
+    int matrix;
+    int strip;
+    int n_strips;
+    int row; // of the output
+};
+
+// How much of a product one task takes.
+struct task_size {
+    int strips;
+    int inputs;
+};
+
+// One to three matrices of one format, which read the same inputs.
+struct linear_work {
+    const ggml_tensor * const * matrices;
+    int                         n_matrices;
+    int                         n_inputs;
+    int                         n_rows; // of the output
+    int                         strip_rows;
+    bool                        inputs_are_private; // each thread encodes them all for itself
+    ggml_fv_params              params;
+
+    int    n_cols() const { return int(matrices[0]->ne[0]); }
+    int    n_strips(int m) const { return int(matrices[m]->ne[1]) / strip_rows; }
+    size_t strip_bytes(int m) const { return matrices[m]->nb[1] * strip_rows; }
+
+    const uint8_t * weights(const panel & at) const { return row<uint8_t>(matrices[at.matrix], at.strip * strip_rows); }
+
+    int count_panels(int of_matrices, int strips) const {
+        int count = 0;
+        for (int m = 0; m < of_matrices; ++m) {
+            count += ceil_div(n_strips(m), strips);
+        }
+        return count;
+    }
+
+    panel locate(int index, int strips) const {
+        int m = 0, rows_before = 0;
+        for (; index * strips >= n_strips(m); ++m) {
+            index -= ceil_div(n_strips(m), strips);
+            rows_before += int(matrices[m]->ne[1]);
+        }
+        const int first = index * strips;
+        return {m, first, std::min(strips, n_strips(m) - first), rows_before + first * strip_rows};
+    }
+};
+
+} // namespace fv

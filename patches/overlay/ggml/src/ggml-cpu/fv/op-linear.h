@@ -1,0 +1,109 @@
+// Norms and encodes an input, and multiplies it by up to three matrices. This file shares out the work, and knows
+// nothing of how weights are stored. That is a Format, which has:
+//
+//   STRIP_ROWS, SMALL_BATCH, SMALL_BATCH_STRIPS   its geometry, and its most inputs and strips for a small batch
+//   reads(type)                                   whether a tensor type is its own
+//   Format(work, memory)                          lays out its scratch memory, touching no data
+//   most_outputs()                                rows times inputs, in the largest task that it may ask for
+//   encode(kernels, input, values, length)        takes in one input
+//   prepare(threads, kernels)                     readies a large batch, and returns its task_size
+//   multiply(kernels, panel, first input, inputs, y, y_stride)
+#pragma once
+
+#include "linear-work.h"
+#include "op-norm.h"
+
+namespace fv {
+
+template <class Format> class linear_op : op {
+  public:
+    linear_op(const ggml_tensor * node, scratch & memory, bool makes_input)
+        : op(node), x(node->src[0]), gain(node->src[1]), gated(params.op == GGML_FV_GATED),
+          small_batch(n_tokens <= Format::SMALL_BATCH), makes_input(makes_input),
+          work{node->src + 2,
+               1 + !!node->src[3] + !!node->src[4],
+               n_tokens,
+               int(node->ne[0]),
+               Format::STRIP_ROWS,
+               small_batch,
+               params},
+          n_outputs(gated ? 1 : work.n_matrices),
+          small_strips(std::clamp(work.n_rows / Format::STRIP_ROWS / memory.n_threads / SMALL_TASKS, 1,
+                                  Format::SMALL_BATCH_STRIPS)),
+          normed(memory.own<float>(work.n_cols())), format(work, memory),
+          gate_up(memory.own<float>(gated ? 2 * format.most_outputs() : 0)) {}
+
+    // Names the weights that this thread will start on, so that it can fetch them while it waits.
+    void announce(team & threads) const {
+        if (small_batch) {
+            const int   n_panels = work.count_panels(n_outputs, small_strips);
+            const panel first =
+                work.locate(std::min(threads.first_task(n_panels, threads.thread), n_panels - 1), small_strips);
+            const int left = work.n_strips(first.matrix) - first.strip;
+            threads.expect(work.weights(first), std::min(left, ceil_div(n_panels, threads.size) * small_strips) *
+                                                    work.strip_bytes(first.matrix));
+        }
+    }
+
+    void run(team & threads, const fv_kernels & kernels) const {
+        if (small_batch) {
+            for (int t = 0; t < n_tokens; ++t) {
+                encode(kernels, t, threads.thread == 0);
+            }
+            share_panels(threads, kernels, {small_strips, n_tokens});
+        } else {
+            share_tokens(threads, [&](int t) { encode(kernels, t, true); });
+            threads.barrier();
+            share_panels(threads, kernels, format.prepare(threads, kernels));
+        }
+    }
+
+  private:
+    static constexpr int SMALL_TASKS = 16; // wanted for each thread in a small batch, so that others can help
+
+    const ggml_tensor *x, *gain;
+
+    const bool        gated;
+    const bool        small_batch; // every thread encodes it for itself, which saves a barrier
+    const bool        makes_input; // x is a norm that was left for this to run, which saves another
+    const linear_work work;
+    const int         n_outputs; // matrices with rows of their own in the output
+    const int         small_strips;
+
+    float *      normed;
+    const Format format;
+    float *      gate_up;
+
+    void encode(const fv_kernels & kernels, int t, bool owns_row) const {
+        const int n     = int(x->ne[0]);
+        float *   input = makes_input && !owns_row ? normed : row(x, t);
+        if (makes_input) {
+            norm_op::write_row(kernels, x, t, input);
+        }
+        if (gain) {
+            kernels.rms_norm(input, row(gain), nullptr, params.eps, n, normed);
+        }
+        format.encode(kernels, t, gain ? normed : input, n);
+    }
+
+    void share_panels(team & threads, const fv_kernels & kernels, task_size size) const {
+        const int n_panels = work.count_panels(n_outputs, size.strips);
+        threads.share(n_panels * ceil_div(n_tokens, size.inputs), [&](int task) {
+            const panel at    = work.locate(task % n_panels, size.strips);
+            const int   first = task / n_panels * size.inputs, count = std::min(size.inputs, n_tokens - first);
+            if (!gated) {
+                format.multiply(kernels, at, first, count, row(out, first) + at.row, float_stride(out));
+                return;
+            }
+            const int rows = at.n_strips * Format::STRIP_ROWS;
+            format.multiply(kernels, at, first, count, gate_up, 2 * rows);
+            format.multiply(kernels, {1, at.strip, at.n_strips, at.row}, first, count, gate_up + rows, 2 * rows);
+            for (int t = 0; t < count; ++t) {
+                const float * gate = gate_up + 2 * rows * t;
+                kernels.gate_mul[params.activation](gate, gate + rows, rows, row(out, first + t) + at.row);
+            }
+        });
+    }
+};
+
+} // namespace fv

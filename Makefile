@@ -4,6 +4,8 @@ VENV   ?= .venv
 TORCH  ?= torch==2.13.0
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Packages are installed uncompiled, so each test process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
 OUR_C := $(shell find patches/overlay tests -name '*.cpp' -o -name '*.h')
 PYTEST := $(VENV)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal

@@ -1,5 +1,5 @@
 #!/bin/sh
-# What `make demo` runs: a real model converted, a small arm C trained from nothing, and the speed comparison.
+# What `make demo` runs: a real model with a code index, a small arm C trained from nothing, and the seeded arms' speeds.
 # Usage: examples/demo.sh WORK_FOLDER
 set -eu
 mkdir -p "${1:?give a folder to work in}"
@@ -9,9 +9,12 @@ donor=HuggingFaceTB/SmolLM2-135M
 step() { printf '\n== %s\n' "$1"; }
 generate() { fv run "$1" -p "$2" -n 60 --seed 1 --verbosity 1 </dev/null; }
 
-step "Converting and running $donor, an ordinary model (arm A)"
-fv-convert $donor smollm2.gguf --force
+step "Converting $donor, an ordinary model, and making its code index"
+fv-convert $donor smollm2.gguf --index --force
 generate smollm2.gguf "The water cycle"
+
+step "The same file on stock llama.cpp, and with its index"
+fv bench smollm2.gguf --rounds 3
 
 step "Deriving 128-bit codes from its embedding"
 fv codes $donor codes.npz --bits 128 --force
@@ -33,5 +36,5 @@ fv-convert small-c small-c.gguf --force
 fv verify small-c small-c.gguf
 generate small-c.gguf "When an exception is raised,"
 
-step "A against B against C at the paper's shape"
+step "A against B against C at the paper's shape, with seeded random weights"
 fv bench --rounds 2

@@ -97,11 +97,11 @@ def test_exporting_reproduces_the_series_and_takes_in_edits(tree, copy):
     assert files_of(copy) == files_of(SERIES.folder)
 
     replace_in(tree / "src/llama-heap.h", "malloc_trim(0)", "malloc_trim(1)")
-    replace_in(tree / "common/sampling.cpp", "    gsmpl->set_logits(ctx, idx);\n    }", "    mine();\n    }")
+    replace_in(tree / "src/llama-vocab.cpp", "std::call_once(", "std::call_once( ")
     (tree / "src/fv/mine").mkdir()
     (tree / "src/fv/mine/mine.h").write_text("#pragma once\n")
     fv("patches", "export", tree, "--series", copy)
-    assert changed_in(copy) == {GENERAL[0].name, GENERAL[5].name, "overlay/src/fv/mine/mine.h"}
+    assert changed_in(copy) == {GENERAL[3].name, GENERAL[5].name, "overlay/src/fv/mine/mine.h"}
     assert Series(copy).patched_files(pristine_source(SERIES.pin)) == files_of(tree)
 
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from .formats.index_file import IndexInfo
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
-    from .verification import Agreement, Verification, verify
+    from .verification.logits import Agreement
+    from .verification.verify import Verification, verify
 
 __all__ = [
     "Agreement",
@@ -33,7 +34,8 @@ _HOMES = {
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),
-    **dict.fromkeys(("Agreement", "Verification", "verify"), ".verification"),
+    "Agreement": ".verification.logits",
+    **dict.fromkeys(("Verification", "verify"), ".verification.verify"),
 }
 
 

@@ -1,7 +1,11 @@
 """The one error that users are meant to read."""
 
 import contextlib
+import errno
+import unicodedata
 from collections.abc import Iterator
+
+_BIDI_CONTROLS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 
 
 class FrozenVocabError(Exception):
@@ -17,12 +21,24 @@ def reading(what: object, kind: str) -> Iterator[None]:
     """Names the file when a library fails to parse it; parsers raise all sorts of errors on damaged input."""
     try:
         yield
-    except (FrozenVocabError, MemoryError):
+    except (FrozenVocabError, MemoryError, ImportError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # parsers seek to absurd places
+            raise FrozenVocabError(f"{what} cannot be read: {error.strerror}.") from error
         raise FrozenVocabError(
             f"{what} cannot be read as {kind} ({first_line(error)}). If it is damaged or cut short, fetch it again."
         ) from error
+
+
+def printable(text: object, kept: str = "") -> str:
+    """Spells out the characters that a terminal or an SVG would act on, since a model's own text may hold any."""
+
+    def acts(character: str) -> bool:
+        reorders = unicodedata.bidirectional(character) in _BIDI_CONTROLS
+        return reorders or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or character in "\ufffe\uffff"
+
+    return "".join(ascii(c)[1:-1] if c not in kept and acts(c) else c for c in str(text))
 
 
 def listed(names: list[str], most: int = 4) -> str:

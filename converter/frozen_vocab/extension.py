@@ -74,7 +74,7 @@ def extend(
     )
     extended = replace(extended, read_vocabulary=lambda: larger)
     output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output.resolve()) as folder:
+    with replacing(output) as folder:
         folder.mkdir()
         if checkpoint.folder and (counts := checkpoint.folder / COUNTS_FILE).is_file():
             save_array(folder / COUNTS_FILE, np.pad(read_counts(counts, len(vocabulary.tokens)), (0, len(words))))

@@ -1,6 +1,7 @@
 """Reading text, and writing output so that it is either whole or absent."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -16,7 +17,7 @@ def check_readable(path: Path) -> None:
     """Recognises what a failed download leaves behind."""
     if not path.is_file():
         raise FrozenVocabError(f"{path} is {'a folder, not a file' if path.is_dir() else 'missing'}.")
-    with path.open("rb") as file:
+    with reading(path, "a file"), path.open("rb") as file:
         head = file.read(256)
     if not head:
         raise FrozenVocabError(f"{path} is empty. Fetch or write it again.")
@@ -69,27 +70,53 @@ def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
         raise FrozenVocabError(f"{path} is a folder. Name the file to write.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise FrozenVocabError(f"{path} is one of the inputs. Choose another name for the output.")
-    if path.exists() and not force:
-        raise FrozenVocabError(f"{path} exists. Pass --force to replace it.")
+    if path.exists() and not path.is_file():
+        raise FrozenVocabError(f"{path} is a pipe or a device, and the output must be a regular file.")
+    if os.path.lexists(path) and not force:
+        raise _exists(path)
     if not path.parent.is_dir():
         raise FrozenVocabError(f"{path} cannot be written: there is no folder {path.parent}.")
 
 
+def _exists(path: Path) -> FrozenVocabError:
+    return FrozenVocabError(f"{path} exists. Pass --force to replace it.")
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path for a file or folder, which takes the name `path` only once it is complete."""
+def replacing(path: Path, force: bool = True) -> Iterator[Path]:
+    """Yields a temporary path for a file or folder, which takes the place of `path` only once it is complete.
+
+    A link stays, and its target is replaced. Without `force`, a file that has appeared meanwhile is left alone.
+    """
+    target, holder = Path(os.path.realpath(path)), None
     try:
-        holder = Path(tempfile.mkdtemp(prefix=f".{path.name[:100]}.", suffix=".partial", dir=path.parent))
-        try:
-            temporary = holder / "partial"
-            yield temporary
-            if temporary.is_file():
-                with temporary.open("r+b") as file:
-                    os.fsync(file.fileno())
-            temporary.replace(path)
-        finally:
-            shutil.rmtree(holder, ignore_errors=True)
+        holder = Path(tempfile.mkdtemp(prefix=f".{target.name[:40]}.", suffix=".partial", dir=target.parent))
+        temporary = holder / "partial"
+        yield temporary
+        if temporary.is_file():
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        if not force:
+            _claim(target)
+        temporary.replace(target)
     except OSError as error:
-        raise FrozenVocabError(
-            f"{path} cannot be written: {error.strerror or error}. Free some space or choose another folder."
-        ) from error
+        if (
+            holder
+            and error.filename
+            and not Path(error.filename).is_relative_to(holder)
+            and error.filename != str(target)
+        ):
+            raise  # it names another file
+        cure = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Choose"
+        raise FrozenVocabError(f"{path} cannot be written: {error.strerror or error}. {cure} another place.") from error
+    finally:
+        if holder:
+            shutil.rmtree(holder, ignore_errors=True)
+
+
+def _claim(path: Path) -> None:
+    """Of two processes that make the same name, exactly one succeeds."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        raise _exists(path) from None

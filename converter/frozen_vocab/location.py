@@ -4,10 +4,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from .errors import FrozenVocabError, first_line
+from .progress import log
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".gguf", ".json", ".model", ".npz", ".npy")
 
@@ -48,6 +49,7 @@ class HubPath:
     revision: str | None
     listing: frozenset[PurePosixPath]
     path: PurePosixPath
+    snapshot: Path | None = None  # in the Hub's cache, if the Hub cannot be reached
 
     def __str__(self) -> str:
         return f"hf://{PurePosixPath(self.repository) / self.path}"
@@ -58,10 +60,10 @@ class HubPath:
 
     @property
     def parent(self) -> "HubPath":
-        return HubPath(self.repository, self.revision, self.listing, self.path.parent)
+        return replace(self, path=self.path.parent)
 
     def __truediv__(self, name: str) -> "HubPath":
-        return HubPath(self.repository, self.revision, self.listing, self.path / name)
+        return replace(self, path=self.path / name)
 
     def is_file(self) -> bool:
         return self.path in self.listing
@@ -70,6 +72,8 @@ class HubPath:
         return sorted(path.name for path in self.listing if path.parent == self.path)
 
     def fetch(self) -> Path:
+        if self.snapshot:
+            return self.snapshot / self.path
         import huggingface_hub
 
         with _hub_errors(self.repository, self.revision):
@@ -102,18 +106,39 @@ def _on_hub(address: str) -> HubPath:
         raise FrozenVocabError(f"{first_line(error)} Give hf://OWNER/NAME[@REVISION][/PATH].") from error
     if uri.type != "model":
         raise FrozenVocabError(f"hf://{address} is a {uri.type}. Give a model's repository, or a local copy.")
-    with _hub_errors(uri.id, uri.revision):
-        if hub.is_offline_mode():
-            cached = Path(hub.snapshot_download(uri.id, revision=uri.revision))
-            names = [p.relative_to(cached).as_posix() for p in cached.rglob("*") if p.is_file()]
-        else:
+    try:
+        with _hub_errors(uri.id, uri.revision):
             files = hub.HfFileSystem(skip_instance_cache=True)
             root = hub.HfUri("model", uri.id, uri.revision).to_uri()
             names = [files.resolve_path(name).path for name in files.find(root)]
-    found = HubPath(uri.id, uri.revision, frozenset(map(PurePosixPath, names)), PurePosixPath(uri.path_in_repo))
-    if not any(name.is_relative_to(found.path) for name in found.listing):
-        raise FrozenVocabError(f"The Hub repository {uri.id} has no {uri.path_in_repo or 'files'}. Check the path.")
+        snapshot = None
+    except _Unreachable:
+        if not (snapshot := _cached_snapshot(uri.id, uri.revision or "main")):
+            raise
+        log.warning("The Hub cannot be reached, so the files of %s that are in its cache stand for it.", uri.id)
+        names = [file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file()]
+    listing = frozenset(map(PurePosixPath, names))
+    found = HubPath(uri.id, uri.revision, listing, PurePosixPath(uri.path_in_repo), snapshot)
+    if not any(name.is_relative_to(found.path) for name in listing):
+        where = "The cached copy of" if snapshot else "The Hub repository"
+        raise FrozenVocabError(f"{where} {uri.id} has no {uri.path_in_repo or 'files'}. Check the path.")
     return found
+
+
+def _cached_snapshot(repository: str, revision: str) -> Path | None:
+    """It may be partial, since we fetch only what we use; the Hub's own lookup refuses such a one."""
+    import huggingface_hub as hub
+
+    with contextlib.suppress(hub.errors.CacheNotFound):
+        for cached in hub.scan_cache_dir().repos:
+            for saved in cached.revisions if (cached.repo_type, cached.repo_id) == ("model", repository) else ():
+                if revision in (saved.commit_hash, *saved.refs):
+                    return saved.snapshot_path
+    return None
+
+
+class _Unreachable(FrozenVocabError):
+    pass
 
 
 @contextlib.contextmanager
@@ -137,8 +162,8 @@ def _hub_errors(repository: str, revision: str | None) -> Iterator[None]:
                 "for a private repository, run `hf auth login`."
             )
         else:
-            problem = (
+            raise _Unreachable(
                 f"The Hub repository {repository} could not be reached ({first_line(error)}). "
                 "Check the connection, or give a local copy."
-            )
+            ) from error
         raise FrozenVocabError(problem) from error

@@ -61,7 +61,16 @@ def test_a_repository_that_cannot_be_had(hub, source, words):
 
 
 @pytest.mark.slow
-def test_an_unreachable_hub(hub):
-    hub.shutdown()
-    hub.server_close()
-    assert "could not be reached" in convert(hub, "lab/release", check=False).stderr
+@pytest.mark.parametrize("state", ["offline", "down", "failing"])
+def test_without_the_hub_its_cache_serves(hub, tmp_path, state):
+    convert(hub, "hf://lab/release/C/step_07820.pt")
+    wanted = (tmp_path / "out.gguf").read_bytes()
+    (tmp_path / "out.gguf").unlink()
+    hub.environment["HF_HUB_OFFLINE"], hub.is_failing = str(int(state == "offline")), True
+    if state == "down":
+        hub.shutdown()
+        hub.server_close()
+    assert "could not be reached" in convert(hub, "lab/other", check=False).stderr
+    assert "cached copy of lab/release has no D" in convert(hub, "hf://lab/release/D", check=False).stderr
+    assert "in its cache" in convert(hub, "hf://lab/release/C/step_07820.pt").stderr
+    assert (tmp_path / "out.gguf").read_bytes() == wanted

@@ -1,14 +1,22 @@
 """Bad input gets a short message that names the cause, and leaves no output."""
 
 import argparse
+import errno
 import json
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 import torch
+from packaging.requirements import Requirement
+from safetensors.torch import save_file
 from support.commands import fv, refusal
 from support.tiny import BITS, DONOR_WIDTH, TINY, TOKENS, byte_level_json, edit_json, tensors_of, write_folder
 
+ADAPTER = "adapter_model.safetensors"
 UP = "body.layers.1.mlp.up_proj.weight"
 
 
@@ -48,9 +56,48 @@ def test_failed_downloads(folder, refused, name, cause):
 
 
 def test_a_missing_shard(folder, refused):
-    index = {"weight_map": {"a": "model.safetensors", "b": "second.safetensors"}}
+    (folder / "model.safetensors").rename(folder / "first.safetensors")
+    index = {"weight_map": {"a": "first.safetensors", "b": "second.safetensors"}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     assert "second.safetensors, which is not in that folder" in refused(folder)
+
+
+def test_an_adapter(folder, refused, tmp_path):
+    save_file({"base_model.model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(2, 64)}, folder / ADAPTER)
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert "merge_and_unload" in refused(folder)
+    assert "Leaving out the adapter" in fv("convert", folder / "model.safetensors", tmp_path / "base.gguf").stderr
+    (folder / "model.safetensors").unlink()
+    assert "merge_and_unload" in refused(folder)
+    assert "merge_and_unload" in refused(folder / ADAPTER)
+
+
+def test_an_old_protobuf_is_not_blamed_on_the_file(tmp_path, refused, monkeypatch):
+    folder = write_folder(tmp_path / "in", "C", tokenizer="tokenizer.model")
+    monkeypatch.setitem(sys.modules, "sentencepiece.sentencepiece_model_pb2", None)
+    monkeypatch.delattr("sentencepiece.sentencepiece_model_pb2", raising=False)
+    assert "pip install --upgrade protobuf" in refused(folder)
+
+
+def test_the_protobuf_that_we_ask_for_runs_sentencepiece():
+    source = (Path(sentencepiece.__file__).parent / "sentencepiece_model_pb2.py").read_text()
+    (asked,) = map(Requirement, re.findall('"(protobuf.*?)"', (Path(__file__).parents[2] / "pyproject.toml").read_text()))
+    major = int(re.search(r"Protobuf Python Version: (\d+)", source)[1])
+    assert f"{major - 1}.999" not in asked.specifier
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), None])
+def test_a_failed_read_is_blamed_on_the_input(folder, refused, monkeypatch, error):
+    def fromfile(path, dtype, count, **options):
+        if not any((folder.parent / "out").iterdir()):
+            return read(path, dtype, count, **options)
+        if error:
+            raise error
+        return np.empty(0, dtype)  # the file has shrunk
+
+    read = np.fromfile
+    monkeypatch.setattr(np, "fromfile", fromfile)
+    assert "model.safetensors cannot be read" in refused(folder)
 
 
 def test_the_arm_is_never_guessed(tmp_path, refused):
@@ -169,25 +216,16 @@ def test_wrong_sources(tmp_path, tiny_gguf, refused):
     assert "holds no .safetensors" in refused(tmp_path)
 
 
-def test_outputs(folder, tmp_path):
-    (output := tmp_path / "c.gguf").write_text("earlier")
-    assert "--force" in refusal("convert", folder, output)
-    assert output.read_text() == "earlier"
-    fv("convert", folder, output, "--force")
-    assert output.read_bytes().startswith(b"GGUF")
-    assert "no folder" in refusal("convert", folder, tmp_path / "absent" / "c.gguf")
-    assert "cannot be written" in refusal("convert", folder, "/proc/c.gguf")  # closed even to root
-
-
-@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
-def test_an_input_is_never_overwritten(folder, name):
-    before = (folder / name).read_bytes()
-    assert "one of the inputs" in refusal("convert", folder, folder / name, "--force")
-    assert (folder / name).read_bytes() == before
-
-
 def test_commands_that_take_a_gguf_name_a_wrong_file(folder, tiny_gguf):
     for command in ("inspect", "run", "bench"):
         assert "not a GGUF" in refusal(command, folder / "model.safetensors")
     (folder / "cut.gguf").write_bytes(tiny_gguf("C").read_bytes()[:-999])
     assert "cut short" in refusal("inspect", folder / "cut.gguf")
+
+
+@pytest.mark.parametrize("command", ["inspect", "run", "index"])
+def test_another_projects_tensor_type(tiny_gguf, tmp_path, command):
+    data, name = tiny_gguf("A").read_bytes(), b"blk.1.ffn_up.weight"
+    at = data.index(name) + len(name) + 4 + 2 * 8
+    (tmp_path / "theirs.gguf").write_bytes(data[:at] + (36).to_bytes(4, "little") + data[at + 4 :])
+    assert "bitnet.cpp's I2_S" in refusal(command, tmp_path / "theirs.gguf")

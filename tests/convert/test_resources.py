@@ -39,13 +39,14 @@ def test_memory_does_not_follow_the_model(huge, tmp_path):
     (tmp_path / "a.gguf").unlink()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interruption_leaves_the_earlier_output(huge, tmp_path, ending):
+    """A background job inherits some signals ignored, so they are restored."""
     (output := tmp_path / "a.gguf").write_text("earlier")
     with subprocess.Popen(
         [*FV, "convert", huge, output, "--force"],
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     ) as process:
         while not any(path.stat().st_size > 1e6 for path in tmp_path.glob(".*/*")):
             assert process.poll() is None

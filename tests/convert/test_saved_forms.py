@@ -58,6 +58,38 @@ def test_shards_with_any_names(bare, is_clean):
     assert is_clean("C", bare)
 
 
+def write_shards(folder, tensors):
+    names = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(tensors)}
+    for shard in set(names.values()):
+        save_file({name: tensors[name] for name in tensors if names[name] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": names}))
+
+
+@pytest.mark.parametrize("shards_remain", [True, False])
+def test_one_file_wins_over_older_shards(tmp_path, is_clean, shards_remain):
+    write_shards(folder := write_folder(tmp_path / "in", "A"), tensors_of("A", seed=1))
+    for shard in () if shards_remain else folder.glob("model-*"):
+        shard.unlink()
+    assert is_clean("A", folder)
+
+
+def test_the_file_that_the_config_names(tmp_path, is_clean):
+    folder = write_folder(tmp_path / "in", "A", tensors_of("A", seed=1))
+    save_file(tensors_of("A"), folder / "other.safetensors")
+    edit_json(folder / "config.json", transformers_weights="other.safetensors")
+    assert is_clean("A", folder)
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "weights.pt", "model.safetensors"])
+def test_a_torch_archive_in_a_trainers_folder(bare, is_clean, name):
+    torch.save(tensors_of("A"), bare / "archive")
+    (bare / "archive").rename(bare / name)
+    for other in ("rng_state_0.pth", "rng_state_1.pth", "optimizer.pt", "scheduler.pt", "training_args.bin"):
+        torch.save({"cpu": torch.get_rng_state()}, bare / other)
+    (bare / "model.safetensors.index.json").write_text('{"weight_map": {"a": "model-00001-of-00002.safetensors"}}')
+    assert is_clean("A", bare)
+
+
 @pytest.mark.parametrize("key", ["model", "state_dict"])
 @pytest.mark.parametrize("zipped", [True, False])
 def test_training_state(bare, is_clean, key, zipped):

@@ -64,7 +64,7 @@ def test_a_local_lm_eval_task(trained, tmp_path):
 
 def test_bad_input(tiny_gguf, tmp_path):
     assert "--data or --tasks" in refusal("eval", tiny_gguf("C"))
-    (tmp_path / "empty.txt").touch()
-    assert "empty" in refusal("eval", tiny_gguf("C"), "--data", tmp_path / "empty.txt")
+    (tmp_path / "text.txt").touch()
+    assert "The data is empty" in refusal("eval", tiny_gguf("C"), "--data", tmp_path / "text.txt")
     np.save(tmp_path / "val.npy", [1, 2, TOKENS])
     assert "outside the vocabulary" in refusal("eval", tiny_gguf("C"), "--data", tmp_path / "val.npy")

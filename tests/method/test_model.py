@@ -1,11 +1,11 @@
-"""The reference model against the paper's arithmetic, written out a second way."""
+"""Both PyTorch models against the paper's arithmetic, written out a second way."""
 
 import numpy as np
 import pytest
 import torch
 from frozen_vocab.pytorch import loss
 from frozen_vocab.pytorch.model import TernaryLinear
-from support.agreement import random_tokens, reference_logits
+from support.agreement import random_tokens, reference_logits, rms_error, trained_form_logits
 from support.tiny import BITS, TINY, TOKENS, tensors_of
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -33,17 +33,23 @@ def gemma(tensors):
     return model.requires_grad_(False)
 
 
-def test_arm_a_is_transformers_gemma(tiny_folder):
+@pytest.mark.parametrize("logits_of", [reference_logits, trained_form_logits])
+def test_arm_a_is_transformers_gemma(tiny_folder, logits_of):
     wanted = gemma(tensors_of("A"))(torch.tensor(IDS)[None]).logits[0].numpy()
-    assert reference_logits(tiny_folder("A"), IDS) == pytest.approx(wanted, abs=1e-4)
+    assert logits_of(tiny_folder("A"), IDS) == pytest.approx(wanted, abs=1e-4)
 
 
-def test_arm_b_is_its_body_between_the_codes(tiny_folder):
+@pytest.mark.parametrize("logits_of", [reference_logits, trained_form_logits])
+def test_arm_b_is_its_body_between_the_codes(tiny_folder, logits_of):
     tensors = tensors_of("B")
     codes = tensors["table"].float()
     hidden = gemma(tensors).model(inputs_embeds=(codes[IDS] @ tensors["inp.weight"].T)[None]).last_hidden_state[0]
     wanted = hidden @ tensors["out.weight"].T @ codes.T / BITS**0.5 + tensors["seal"]
-    assert reference_logits(tiny_folder("B"), IDS) == pytest.approx(wanted.numpy(), abs=1e-4)
+    assert logits_of(tiny_folder("B"), IDS) == pytest.approx(wanted.numpy(), abs=1e-4)
+
+
+def test_arm_c_trains_as_it_is_verified(tiny_folder):
+    assert rms_error(trained_form_logits(tiny_folder("C"), IDS), reference_logits(tiny_folder("C"), IDS)) < 0.03
 
 
 def test_the_chunked_loss_is_cross_entropy(monkeypatch):

@@ -20,6 +20,7 @@ def test_the_headers(tools, tmp_path):
         "GGML_FV_MAX_CODE_BITS": limits.MAX_BITS,
         "GGML_FV_MAX_COLS": limits.MAX_LENGTH,
         "LLAMA_MAX_LAYERS": limits.MAX_LAYERS,
+        "llama_model_fv::MAX_CONTEXT": limits.MAX_CONTEXT,
         "llama_model_fv::FORMAT_VERSION": FORMAT_VERSION,
         "llama_model_fv::N_MATRICES": len(MATRICES),
     }

@@ -67,7 +67,7 @@ def test_a_checkout_with_crlf_and_moved_lines(tree):
     ("path", "line", "patch"),
     [
         ("common/sampling.cpp", "gsmpl->set_logits(ctx, idx);", "sampling-shortlist.patch"),
-        ("src/llama-vocab.cpp", "size_t size_cache = 0;", "lazy-piece-cache.patch"),
+        ("src/llama-vocab.cpp", "if (!cache.empty()) {", "lazy-piece-cache.patch"),
     ],
 )
 def test_a_conflict_names_the_patch_and_changes_nothing(tree, path, line, patch):
@@ -97,7 +97,7 @@ def test_exporting_reproduces_the_series_and_takes_in_edits(tree, copy):
     assert files_of(copy) == files_of(SERIES.folder)
 
     replace_in(tree / "src/llama-heap.h", "malloc_trim(0)", "malloc_trim(1)")
-    replace_in(tree / "src/llama-vocab.cpp", "std::call_once(", "std::call_once( ")
+    replace_in(tree / "src/llama-vocab.cpp", "has_piece_cache = true;", "has_piece_cache = 1;")
     (tree / "src/fv/mine").mkdir()
     (tree / "src/fv/mine/mine.h").write_text("#pragma once\n")
     fv("patches", "export", tree, "--series", copy)
@@ -154,6 +154,11 @@ def test_the_public_headers_only_gain_enumerators():
     assert [line for line in changed if not re.fullmatch(r" *(\w+_FV_\w+|GGML_TYPE_COUNT) *= \d+,", line)] == []
 
 
-def test_the_series_stays_small():
-    added, removed = map(int, fv("patches", "list").stdout.split()[-2:])
-    assert 0 < added + removed < 200
+def test_the_series_stays_small(tree):
+    for command in (["init"], ["add", "."], ["commit", "-m", "upstream"]):
+        git(tree, *command)
+    fv("patches", "apply", tree)
+    counts = [line.split()[:2] for line in git(tree, "diff", "--numstat").stdout.splitlines()]
+    added, removed = (sum(map(int, column)) for column in zip(*counts, strict=True))
+    assert fv("patches", "list").stdout.split()[-2:] == [str(added), str(removed)]
+    assert added + removed < 200

@@ -1,8 +1,13 @@
 """The patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
 
+from pathlib import Path
+
 import pytest
 from frozen_vocab.runtime.server import serving
-from support.commands import run
+from support.agreement import llama_logits, random_tokens, rms_error
+from support.commands import fv, run
+from support.pretrained import transformers_logits, write_pretrained
+from support.tiny import TOKENS
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +58,8 @@ def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
     def markers(result):
         return [line.split("print_info:")[1] for line in result.stderr.splitlines() if " token  " in line]
 
-    assert markers(patched) == markers(stock) != []
+    # Only stock takes Gemma's HTML tag for an end.
+    assert markers(patched) == [line for line in markers(stock) if "'</s>'" not in line] != markers(stock)
 
 
 @pytest.mark.parametrize("arm", "BC")
@@ -61,6 +67,31 @@ def test_stock_refuses_frozen_models(stock_tools, tiny_gguf, arm):
     result = run(stock_tools / "llama-bench", "-m", tiny_gguf(arm), "-v", check=False)
     assert result.returncode == 1
     assert "invalid ggml type 290" in result.stderr
+
+
+@pytest.mark.parametrize("build", ["tools", "stock_tools"])
+def test_what_stocks_tools_make_of_an_ordinary_model_loads(request, tmp_path, build):
+    folder = write_pretrained(tmp_path, "llama", hidden_size=96, intermediate_size=160, vocab_size=TOKENS + 5)
+    tools, ids = request.getfixturevalue(build), random_tokens(20, TOKENS)
+    fv("convert", folder, model := tmp_path / "model.gguf", "--outtype", "f16")
+    run(tools / "llama-quantize", model, tmp_path / "q.gguf", "Q8_0")
+    run(tools / "llama-gguf-split", "--split-max-tensors", 12, tmp_path / "q.gguf", tmp_path / "q")
+    for name in ("q.gguf", "q-00001-of-00002.gguf"):
+        assert rms_error(llama_logits(tmp_path / name, ids), transformers_logits(folder, ids)) < 0.25
+
+
+def test_an_ordinary_model_of_version_1_can_be_quantised(tools, tmp_path):
+    """It names an alignment of 64."""
+    model, ids = Path(__file__).parents[1] / "golden/1/A.gguf", [1, 2, 3]
+    run(tools / "llama-quantize", "--allow-requantize", model, tmp_path / "q.gguf", "Q8_0")
+    assert rms_error(llama_logits(tmp_path / "q.gguf", ids), llama_logits(model, ids)) < 0.25
+
+
+def test_a_context_of_one_token(stock_tools, tmp_path):
+    fv("convert", write_pretrained(tmp_path, "llama", max_position_embeddings=1), tmp_path / "model.gguf")
+    assert run(stock_tools / "llama-completion", "-m", tmp_path / "model.gguf", "-p", "a", "-n", 1).stdout.startswith(
+        "a"
+    )
 
 
 def test_quantizing_an_ordinary_model_gives_the_same_bytes(tools, stock_tools, tiny_gguf, tmp_path):

@@ -1,6 +1,5 @@
 """The patched llama.cpp against transformers' own layers. The weights are seeded and random unless called real."""
 
-import json
 from dataclasses import replace
 
 import frozen_vocab
@@ -10,7 +9,6 @@ import torch
 from frozen_vocab.design.paper import PAPER, PAPER_BITS, PAPER_VOCABULARY
 from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
-from support.commands import attempt, fv
 from support.kernels import native_variants
 from support.tiny import PROSE, TINY, TOKENS, WIDE, tensors_of, write_folder
 from tokenizers import Tokenizer
@@ -64,12 +62,17 @@ def test_the_limit_tells_the_arms_apart(tiny_folder, tiny_gguf):
     assert rms_error(llama_logits(tiny_gguf("B"), IDS), reference_logits(tiny_folder("C"), IDS)) > 3 * LIMITS["C"]
 
 
-def test_arm_c_does_not_depend_on_batch_threads_or_packing(tiny_gguf):
+@pytest.mark.parametrize(("outtype", "width"), [("f16", 64), ("f32", 64), ("f16", 72)])
+def test_arm_c_does_not_depend_on_batch_threads_or_packing(tmp_path, outtype, width):
+    config = replace(TINY, width=width)
+    write_folder(tmp_path, "C", tensors_of("C", config), config)
+    for ternary in ("2bit", "1.6bit"):
+        frozen_vocab.convert(tmp_path, tmp_path / ternary, outtype=outtype, ternary=ternary)
     ids = random_tokens(256, TOKENS)
-    wanted = llama_logits(tiny_gguf("C"), ids, batch=1, threads=1)
+    wanted = llama_logits(tmp_path / "2bit", ids, batch=1, threads=1)
     for batch, threads in [(1, 2), (2, 3), (3, 8), (4, 2), (5, 1), (63, 16), (256, 5)]:
         for ternary in ("2bit", "1.6bit"):
-            found = llama_logits(tiny_gguf("C", ternary=ternary), ids, batch=batch, threads=threads)
+            found = llama_logits(tmp_path / ternary, ids, batch=batch, threads=threads)
             assert np.array_equal(found, wanted), (batch, threads, ternary)
 
 
@@ -117,22 +120,3 @@ def test_real_weights(real_gguf, name):
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         wanted = model(torch.tensor([ids]), logits_to_keep=torch.arange(0, 560, 4)).logits[0].numpy()
     assert rms_error(llama_logits(real_gguf(name), ids, slice(0, None, 4)), wanted) <= 0.05
-
-
-@pytest.mark.parametrize(
-    ("arm", "outtype"), [("A", "f16"), ("A", "q8_0"), ("B", "q8_0"), ("B", "bf16"), ("B", "f32"), ("C", "q8_0")]
-)
-def test_verify_accepts_a_faithful_file(tiny_folder, tiny_gguf, arm, outtype):
-    report = json.loads(fv("verify", tiny_folder(arm), tiny_gguf(arm, outtype), "--json").stdout)
-    assert report["agrees"]
-    assert [run["mode"] for run in report["runs"]] == ["prefill", "token by token"]
-    assert report["runs"][0]["loss"] == pytest.approx(report["reference_loss"], abs=0.05)
-
-
-@pytest.mark.parametrize("arm", "ABC")
-def test_verify_fails_on_a_file_with_one_other_matrix(tmp_path, tiny_gguf, arm):
-    tensors = tensors_of(arm)
-    tensors[next(name for name in tensors if "1.mlp.down" in name)].neg_()
-    result = attempt("verify", write_folder(tmp_path, arm, tensors), tiny_gguf(arm))
-    assert result.exit_code == 1
-    assert "DISAGREE" in result.stdout

@@ -2,8 +2,12 @@
 
 import json
 import math
+import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -12,8 +16,11 @@ import torch
 from frozen_vocab.checkpoint.load import Hints, load_checkpoint
 from frozen_vocab.pytorch.model import load_model
 from frozen_vocab.runtime.server import HOST, serving
+from support.agreement import llama_logits
 from support.commands import FV, fv, run
-from support.tiny import PROSE, byte_level_json
+from support.gguf_edit import edited
+from support.kernels import native_variants
+from support.tiny import PROSE, TINY, byte_level_json, tensors_of, write_folder
 from tokenizers import Tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's view of the plain completion route
@@ -62,14 +69,21 @@ def test_streaming_and_a_grammar(server):
 
 @pytest.mark.parametrize("cache", ["--kv-unified", "--no-kv-unified"])
 def test_four_requests_at_once(tools, tiny_gguf, arm, cache):
+    """Their probabilities too, since random weights often write the same letters whatever came before."""
+
+    def ask(prompt):
+        answers = server.request("/completion", GREEDY | {"prompt": prompt, "n_probs": 1, "cache_prompt": False})
+        answers = sorted(answers, key=lambda answer: answer["index"]) if isinstance(prompt, list) else [answers]
+        return np.array([[token["logprob"] for token in answer["completion_probabilities"]] for answer in answers])
+
     # At f16, ggml rounds B's products differently for each batch size, which can swap two nearly equal tokens.
     with serving(tools, tiny_gguf(arm, "f32"), ["-np", 4, "-c", 1024, cache]) as server:
-        alone = [complete(server, prompt).choices[0].text for prompt in PROMPTS]
+        alone = np.concatenate(list(map(ask, PROMPTS)))
         with ThreadPoolExecutor(4) as pool:
-            assert list(pool.map(lambda prompt: complete(server, prompt).choices[0].text, PROMPTS)) == alone
+            assert np.concatenate(list(pool.map(ask, PROMPTS))) == pytest.approx(alone, abs=0.1)
         # One request with four prompts is sure to put them in one batch.
-        assert [choice.text for choice in complete(server, PROMPTS).choices] == alone
-    assert len(set(alone)) == 4
+        assert ask(PROMPTS) == pytest.approx(alone, abs=0.1)
+    assert min(np.abs(alone[n] - alone[n - 1]).max() for n in range(4)) > 1
 
 
 def test_every_tool_continues_the_prompt(server, tools, tiny_gguf, arm):
@@ -123,9 +137,53 @@ def test_quantize_refuses(tools, tiny_gguf, tmp_path, arm):
     assert not (tmp_path / "q").exists()
 
 
-def test_a_context_shift_keeps_generating(tools, tiny_gguf, arm):
-    flags = ["-p", "a", "-n", 600, "-c", 256, "--context-shift", "--ignore-eos", "--perf"]
-    assert re.search(r"/ +600 runs", run(tools / "llama-completion", "-m", tiny_gguf(arm), *flags).stderr)
+def test_a_context_shift_leaves_a_model_that_sees_only_its_window_unmoved(tools, tmp_path, arm):
+    """Shifting turns the cached keys, which shows as soon as it is done wrongly."""
+    config = replace(TINY, windowed=(True, True), window=40, context=512)
+    fv("convert", write_folder(tmp_path, arm, config=config), tmp_path / "model.gguf", "--outtype", "f32")
+    prompt, answers = encode(PROSE[:3000])[:250], []
+    request = {
+        "prompt": prompt,
+        "n_predict": 12,
+        "temperature": 0,
+        "n_probs": 1,
+        "ignore_eos": True,
+        "grammar": LETTERS,
+    }
+    for context in (256, 512):
+        with serving(
+            tools, tmp_path / "model.gguf", ["-np", 1, "-c", context, "--context-shift", "--swa-full"]
+        ) as server:
+            answers.append(server.request("/completion", request))
+    assert [answer.get("truncated") for answer in answers] == [True, False], answers
+    shifted, whole = ([token["logprob"] for token in answer["completion_probabilities"]] for answer in answers)
+    assert len(whole) == 12
+    assert shifted == pytest.approx(whole, abs=0.1)
+
+
+@pytest.mark.parametrize("keys", [{"general.alignment": 1}, {"@.context_length": 1}])
+def test_odd_files_that_are_valid_run(tools, tiny_gguf, tmp_path, arm, keys):
+    flags = ["-p", "a", "-n", 1, "--temp", 0, "--grammar", LETTERS]
+    odd = edited(tiny_gguf(arm), tmp_path / "odd.gguf", keys)
+    found, wanted = (run(tools / "llama-completion", "-m", model, *flags).stdout for model in (odd, tiny_gguf(arm)))
+    assert found == wanted
+
+
+def test_a_split_file_loads(tools, tmp_path, arm):
+    config = replace(TINY, width=72)  # whose norms end between two lines
+    fv("convert", write_folder(tmp_path, arm, tensors_of(arm, config), config), tmp_path / "whole.gguf")
+    run(tools / "llama-gguf-split", "--split-max-tensors", 20, tmp_path / "whole.gguf", tmp_path / "part")
+    ids = encode(PROMPTS[2])
+    assert np.array_equal(*(llama_logits(tmp_path / name, ids) for name in ("whole.gguf", "part-00001-of-00002.gguf")))
+
+
+@pytest.mark.slow
+def test_two_contexts_in_one_process(tools, tiny_gguf, indexed):
+    script, environment = Path(__file__).with_name("two_contexts.py"), {"LLAMA_CPP_LIB_PATH": str(tools)}
+    report = run(sys.executable, script, tiny_gguf("C"), tiny_gguf("B"), indexed(), env=os.environ | environment)
+    for alone, together in json.loads(report.stdout):
+        assert together == alone
+        assert alone[0] != alone[1]
 
 
 @pytest.mark.slow
@@ -139,4 +197,14 @@ def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path)
         assert second[key]["ratio"] == pytest.approx(np.mean(np.divide(second[key]["runs"], first[key]["runs"])))
     assert second["file_size"]["median"] == models[1].stat().st_size / 1e6
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert "share of read limit" in fv("bench", models[1], "-r", 1).stdout
+    table = fv("bench", models[1], "-r", 1, "--full").stdout
+    for row in ("share of read limit", "decode at depth 1,024, tok/s", "server generation, tok/s"):
+        assert re.search(rf"(?m)^{row} +[1-9]?[\d,.]+", table)
+
+
+@pytest.mark.slow
+def test_bench_times_every_kernel(tools):
+    rates = json.loads(fv("bench", "--kernels", "--json").stdout)
+    assert {rate["variant"] for rate in rates} == native_variants(tools).keys()
+    assert all(rate["gb_per_s"] > 0 and rate["read_gb_per_s"] > 0 for rate in rates)
+    assert len({(rate["variant"], rate["kernel"], rate["batch"]) for rate in rates}) == len(rates)

@@ -6,6 +6,7 @@ import re
 import frozen_vocab
 import numpy as np
 import pytest
+import torch
 from frozen_vocab.building.series import Series
 from frozen_vocab.design.config import parse_config
 from frozen_vocab.design.families import FAMILIES
@@ -119,7 +120,8 @@ def test_frozen_codes_on_any_family(tmp_path, model_type, arm, scaling):
 @pytest.mark.parametrize("form", [None, "dividing"])
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_rope_scaling(tmp_path, model_type, form, scaling):
-    folder = write_pretrained(tmp_path, model_type, form)
+    layers = {"layer_types": ["sliding_attention", *["full_attention"] * 3]} if "gemma" in model_type else {}
+    folder = write_pretrained(tmp_path, model_type, form, num_hidden_layers=4, **layers)
     unscaled = transformers_logits(folder, IDS)
     edit_json(folder / "config.json", rope_parameters=None, rope_theta=1e3, rope_scaling=SCALINGS[scaling])
     info = agrees(folder, LIMITS["C" if form else "A"], batches=(1, 70))
@@ -197,8 +199,8 @@ def test_new_words_keep_it_the_same_model(bitnet, tmp_path):
 def test_it_takes_a_code_index(tools, tmp_path):
     def change(tensors):
         """As in a trained model, a few directions carry most of the head."""
-        strengths = np.arange(4, 260, dtype=np.float32) ** -0.7
-        return tensors | {"lm_head.weight": tensors["lm_head.weight"] * (30 * strengths / np.linalg.norm(strengths))}
+        strengths = torch.arange(4, 260) ** -0.7
+        return tensors | {"lm_head.weight": tensors["lm_head.weight"] * (30 * strengths / strengths.norm())}
 
     folder = write_pretrained(tmp_path, "bitnet", "dividing", change, hidden_size=256, vocab_size=16_300)
     content = json.loads(byte_level_json())

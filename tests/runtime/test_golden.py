@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from frozen_vocab import inspect, read_tensor
 from frozen_vocab.formats.gguf_file import GgufFile
-from support.agreement import LIMITS, llama_logits, reference_logits, rms_error
+from support.agreement import LIMITS, llama_logits, reference_logits, rms_error, trained_form_logits
 from support.commands import fv
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "1"
@@ -21,8 +21,19 @@ def test_a_gguf_gives_its_logits(name):
     assert rms_error(llama_logits(path, LOGITS["tokens"]), LOGITS[arm]) <= LIMITS[arm]
 
 
-def test_the_checkpoint_gives_its_logits():
-    assert rms_error(reference_logits(GOLDEN / "checkpoint", LOGITS["tokens"]), LOGITS["C"]) <= LIMITS["C"]
+@pytest.mark.parametrize("logits_of", [reference_logits, trained_form_logits])
+def test_the_checkpoint_gives_its_logits(logits_of):
+    """The same arithmetic made them, and so briefly trained a body moves them by less than llama.cpp's limit."""
+    assert rms_error(logits_of(GOLDEN / "checkpoint", LOGITS["tokens"]), LOGITS["C"]) <= 0.002
+
+
+@pytest.mark.parametrize("name", ["bitnet", "gemma3"])
+def test_an_fv_model_gives_its_logits(name):
+    folder = GOLDEN.with_name("fv-model-1")
+    logits, info = np.load(folder / "logits.npz"), inspect(folder / f"{name}.gguf")
+    assert (info.architecture, info.family) == ("fv-model", name)
+    found = llama_logits(info.path, logits["tokens"])
+    assert rms_error(found, logits[name]) <= LIMITS["C" if info.body == "ternary" else "A"]
 
 
 @pytest.mark.parametrize("ternary", ["2bit", "1.6bit"])

@@ -112,12 +112,35 @@ def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
         ("attention.value_length", 32, "one even head size"),
         ("rope.dimension_count", 8, "one even head size"),
         ("attention.sliding_window", 0, "window must be positive"),
-        ("attention.sliding_window_pattern", ["yes", "no"], "sliding_window_pattern"),
+        ("attention.sliding_window", 2**31 - 1, "at most 16777216"),
+        ("attention.sliding_window", None, "not part of the format"),
+        ("attention.sliding_window_pattern", ["yes", "no"], "must be booleans"),
+        ("attention.sliding_window_pattern", [2, 0], "must be booleans"),
+        ("attention.sliding_window_pattern", None, "sliding_window_pattern is missing"),
+        ("rope.freq_base_swa", None, "freq_base_swa"),
+        ("rope.freq_base_swa", -1.0, "finite and positive"),
+        ("context_length", 0, "context length"),
+        ("context_length", 2**31 - 1, "context length"),
         ("attention.scale", math.nan, "finite and positive"),
     ],
 )
 def test_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, key, value, words):
     assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", keys={f"@.{key}": value}))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"end_token_ids": [TOKENS]}, "end_token_ids must be"),
+        ({"end_token_ids": 3}, "end_token_ids must be"),
+        ({"added_token_ids": [-1], "added_token_flags": [1]}, "added_token_ids must be"),
+        ({"added_token_ids": [0], "added_token_flags": [32]}, "added_token_flags must be"),
+        ({"added_token_ids": [0, 1], "added_token_flags": [1]}, "one entry for each id"),
+    ],
+)
+def test_tokenizer_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, keys, words):
+    keys = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", keys))
 
 
 @pytest.mark.parametrize(
@@ -189,7 +212,7 @@ def test_a_type_id_between_upstreams_and_ours(sanitized, tiny_gguf, tmp_path):
     data = tiny_gguf("C").read_bytes()
     at = data.index(UP.encode()) + len(UP) + 4 + 2 * 8
     (tmp_path / "bad.gguf").write_bytes(data[:at] + (100).to_bytes(4, "little") + data[at + 4 :])
-    assert "type" in refusal(sanitized, tmp_path / "bad.gguf")
+    assert f"tensor '{UP}' of type 100" in refusal(sanitized, tmp_path / "bad.gguf")
 
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.99])

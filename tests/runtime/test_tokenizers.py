@@ -136,8 +136,8 @@ def test_a_borrowed_tokenizer_brings_no_chat_settings(tmp_path, borrowed):
     tokenizer.save(str(home / "tokenizer.json"))
     (home / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<turn>", "chat_template": "chat"}))
     keys, _ = converted(folder, "--tokenizer", home)
-    assert keys["eos_token_id"] == TOKENS - 2
-    assert (keys.get("eot_token_id"), keys.get("chat_template")) == ((None, None) if borrowed else (TOKENS - 1, "chat"))
+    found = keys["eos_token_id"], keys.get("eot_token_id"), keys.get("chat_template")
+    assert found == ((TOKENS - 2, None, None) if borrowed else (TOKENS - 1, TOKENS - 2, "chat"))
 
 
 @pytest.mark.parametrize("name", ["smollm", "gemma"])

@@ -10,7 +10,7 @@ def edited(source, target, keys=None, tensors=None):
     file = GgufFile(source)
     metadata = file.metadata | {name.replace("@", file.architecture): value for name, value in (keys or {}).items()}
     writer = gguf.GGUFWriter(target, metadata.pop("general.architecture"))
-    writer.add_custom_alignment(metadata.pop("general.alignment"))
+    writer.add_custom_alignment(metadata.pop("general.alignment", gguf.GGUF_DEFAULT_ALIGNMENT))
     for key, value in metadata.items():
         if value is not None:
             kind = gguf.GGUFValueType.get_type(value)

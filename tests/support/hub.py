@@ -11,6 +11,8 @@ import threading
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path, root = self.path.split("?")[0], self.server.root
+        if self.server.is_failing:
+            return self.answer(500, b"{}")
         if "/lab/missing" in path:
             return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         if "/absent" in path:
@@ -45,7 +47,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving_hub(root):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.root, server.fetched, server.paths = root, set(), set()
+        server.root, server.fetched, server.paths, server.is_failing = root, set(), set(), False
         server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(root.parent / "cache"),

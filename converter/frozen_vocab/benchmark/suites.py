@@ -12,6 +12,7 @@ from ..design.design import ARMS, Design
 from ..design.paper import PAPER, PAPER_VOCABULARY
 from ..export import metadata
 from ..export.tensors import plan_weights
+from ..export.tokenizer_keys import add_vocabulary
 from ..export.write import write_gguf, write_plan
 from ..files import replacing
 from ..formats import index_file
@@ -69,7 +70,7 @@ def _write_for_stock(checkpoint: Checkpoint, path: Path) -> None:
     config, writer = checkpoint.config, GGUFWriter(path, "bitnet")
     metadata.add_general(writer, checkpoint.provenance, LlamaFileType.MOSTLY_TQ2_0)
     metadata.add_body(writer, config, checkpoint.vocabulary_size)
-    metadata.add_vocabulary(writer, checkpoint.read_vocabulary())
+    add_vocabulary(writer, checkpoint.read_vocabulary(), is_stock=True)
     matrices = {name: checkpoint.ternary_matrix(name) for name in config.matrix_names()}
     write_plan(writer, path, list(plan_weights(checkpoint, Q8_0, GgmlType.named("TQ2_0"), matrices, is_stock=True)))
 

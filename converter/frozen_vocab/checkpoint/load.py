@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gguf import TokenType
 
-from ..design.config import BodyConfig, describes_body, family_titles, parse_config
+from ..design.config import BodyConfig, describes_body, end_ids, family_titles, parse_config
 from ..design.design import ARMS, Design
 from ..design.paper import PAPER, PAPER_TOKENIZER, PAPER_VOCABULARY
 from ..errors import FrozenVocabError, listed
@@ -38,7 +40,22 @@ class Hints:
 
 
 def load_checkpoint(source: StrPath, hints: Hints) -> Checkpoint:
-    return _Loader(find_weights(locate(source)), hints).load()
+    location = locate(source)
+    _check_for_adapter(location)
+    return _Loader(find_weights(location), hints).load()
+
+
+def _check_for_adapter(source: Location) -> None:
+    folder = source.parent if source.is_file() else source
+    if not (folder / "adapter_config.json").is_file():
+        return
+    if source.is_file() and not source.name.startswith("adapter_model"):
+        log.warning("Leaving out the adapter in %s: this is the base model alone.", folder)
+        return
+    raise FrozenVocabError(
+        f"{folder} holds a LoRA or other PEFT adapter. Merge it into its base model with peft's merge_and_unload() "
+        "and save that to a new folder. For a base model alone, name its weight file or shard index."
+    )
 
 
 class _Loader:
@@ -46,6 +63,7 @@ class _Loader:
         self.file, self.folder, self.hints = file, file.parent, hints
         self.contents = open_contents(file)
         self.inputs = list(self.contents.paths)
+        self.array_files: list[Path] = []
         self.unused = Unclaimed(self.contents, file)
         self.take = self.unused.take
         self.has_codes = any(name in self.unused for name in (INPUT_MAP, OUTPUT_MAP, "codes", "prior"))
@@ -83,18 +101,23 @@ class _Loader:
             table=table,
             prior=prior,
             inputs=self.inputs,
-            has_tokenizer=bool(self.hints.tokenizer or find_tokenizer(self.folder)),
             folder=self.folder,
+            weight_files=self.contents.paths,
+            array_files=self.array_files,
         )
 
     def used(self, file: Location) -> Location:
         self.inputs.append(file.fetch())
         return file
 
+    def used_for_arrays(self, file: Location) -> Location:
+        self.array_files.append(file.fetch())
+        return self.used(file)
+
     def given_file(self, source: StrPath, flag: str) -> Location:
         if not (file := locate(source)).is_file():
             raise FrozenVocabError(f"{flag} needs a file, and {file} is a folder.")
-        return self.used(file)
+        return self.used_for_arrays(file)
 
     def read_config(self) -> tuple[dict[str, Any], BodyConfig]:
         given = locate(self.hints.config) if self.hints.config else None
@@ -187,7 +210,7 @@ class _Loader:
         elif own is not None:
             return CodeTable(own, mean, axes)
         elif found := find_release_table(self.folder, bits, mean, axes):
-            log.info("Using the code table %s", file := self.used(found))
+            log.info("Using the code table %s", file := self.used_for_arrays(found))
         else:
             raise FrozenVocabError(
                 f"{self.file} has no code table, and none is in a tables folder near it. "
@@ -211,7 +234,7 @@ class _Loader:
             return own
         # C trains its prior, so the release's fixed one would be wrong for it.
         if not design.is_ternary and (files := release_files(self.folder, (".npy", ".npz", ".pt"))):
-            return read_prior(list(map(self.used, files)), tokens)
+            return read_prior(list(map(self.used_for_arrays, files)), tokens)
         raise FrozenVocabError(f"{self.file} has no prior (the tensor `seal`). Pass it as --prior.")
 
     def read_vocabulary(self, config: BodyConfig, tokens: int) -> Vocabulary:
@@ -231,7 +254,16 @@ class _Loader:
                 f"There is no tokenizer.json or tokenizer.model beside {self.file}. Pass --tokenizer."
             )
         self.inputs += vocabulary.paths
-        return vocabulary.fitted(tokens, config.eos_ids)
+        return vocabulary.fitted(tokens, self.end_ids(config, vocabulary))
+
+    def end_ids(self, config: BodyConfig, vocabulary: Vocabulary) -> tuple[int, ...]:
+        """Generation goes by its own config. Beside that, the model's often holds a default that nobody meant."""
+        file = self.folder / "generation_config.json"
+        own = end_ids(read_json(self.used(file).fetch())) if file.is_file() else ()
+        if not own:
+            return config.eos_ids
+        special = tuple(i for i in config.eos_ids if vocabulary.types[i : i + 1] == [TokenType.CONTROL])
+        return special + own
 
 
 _ARM_NAME = re.compile(r"^\s*(?:arm[ _-]?)?([abc])\s*$", re.IGNORECASE)

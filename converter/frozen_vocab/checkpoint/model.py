@@ -38,8 +38,9 @@ class Checkpoint:
     table: CodeTable | None = None
     prior: Array | None = None
     inputs: list[Path] = field(default_factory=list)
-    has_tokenizer: bool = True  # if not, reading the vocabulary goes to the Hub or fails
     folder: Location | None = None
+    weight_files: list[Path] = field(default_factory=list)
+    array_files: list[Path] = field(default_factory=list)  # a table or prior from outside the checkpoint
 
     @property
     def vocabulary_size(self) -> int:

@@ -27,7 +27,11 @@ _SAFETENSORS_TYPES = {
     "BF16": "bfloat16",
     "BOOL": "bool",
 }
-_TRAINER_FILES = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|training_state)\b.*")
+_NOT_WEIGHTS = re.compile(
+    r"\.|(optimizer|scheduler|scaler|rng_state|random_states|training_args|training_state|adapter_model)(?![a-z])"
+)
+# In the order in which transformers looks for them.
+_STANDARD_NAMES = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", ".index.json")]
 
 
 @dataclass
@@ -38,17 +42,41 @@ class Contents:
 
 
 def find_weights(source: Location) -> Location:
-    """The file itself, or a folder's one index or weight file."""
+    """The file itself; else the one that transformers would load; else a folder's only checkpoint."""
     if source.is_file():
         return source
-    names = [name for name in source.file_names() if not name.startswith(".") and not _TRAINER_FILES.fullmatch(name)]
+    if (config := source / "config.json").is_file() and (
+        named := read_json(config.fetch()).get("transformers_weights")
+    ):
+        return source / str(named)
+    names = [name for name in source.file_names() if not _NOT_WEIGHTS.match(name)]
+    stale = [name for name in names if name.endswith(".index.json") and _has_no_shard(source / name)]
+    names = [name for name in names if name not in stale]
+    if standard := [name for name in _STANDARD_NAMES if name in names]:
+        return source / standard[0]
     for suffixes in (".safetensors.index.json", ".safetensors", ".index.json", (".pt", ".pth", ".bin", ".ckpt")):
         found = [name for name in names if name.endswith(suffixes)]
-        if len(found) == 1 or "model.safetensors" in found:
-            return source / ("model.safetensors" if len(found) > 1 else found[0])
+        if len(found) == 1:
+            return source / found[0]
         if found:
             raise FrozenVocabError(f"{source} holds several checkpoints ({listed(found)}) and no index. Name one.")
+    if stale:
+        return source / stale[0]  # opening it names the shard that is missing
     raise FrozenVocabError(f"{source} holds no .safetensors or .pt file. Name the checkpoint, or the folder it is in.")
+
+
+def _has_no_shard(index: Location) -> bool:
+    try:
+        return not any((index.parent / name).is_file() for name in _shard_names(index))
+    except FrozenVocabError:
+        return False  # it is reported if it is chosen
+
+
+def _shard_names(index: Location) -> list[str]:
+    weight_map = read_json(index.fetch()).get("weight_map")
+    if not isinstance(weight_map, dict) or not all(isinstance(name, str) for name in weight_map.values()):
+        raise FrozenVocabError(f"{index} has no weight_map of tensors to files, so it is not a shard index.")
+    return sorted(set(weight_map.values()))
 
 
 def open_contents(file: Location) -> Contents:
@@ -70,11 +98,8 @@ def open_contents(file: Location) -> Contents:
 
 
 def _open_shards(index: Location) -> Contents:
-    weight_map = read_json(index.fetch()).get("weight_map")
-    if not isinstance(weight_map, dict) or not all(isinstance(name, str) for name in weight_map.values()):
-        raise FrozenVocabError(f"{index} has no weight_map of tensors to files, so it is not a shard index.")
     merged = Contents({}, paths=[index.fetch()])
-    for name in sorted(set(weight_map.values())):
+    for name in _shard_names(index):
         if not (index.parent / name).is_file() or PurePosixPath(name).name.endswith(".index.json"):
             raise FrozenVocabError(f"{index} names the shard {name}, which is not in that folder. Fetch it.")
         shard = open_contents(index.parent / name)
@@ -110,10 +135,10 @@ def _open_safetensors(path: Path) -> Contents:
 
 def _read_rows(path: Path, offset: int, shape: tuple[int, ...], dtype: str, start: int, stop: int) -> Array:
     stored, width = np.dtype("uint16" if dtype == "bfloat16" else dtype), math.prod(shape[1:])
-    values = np.fromfile(path, stored, (stop - start) * width, offset=offset + start * width * stored.itemsize)
-    if dtype == "bfloat16":
-        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-    return values.reshape(stop - start, *shape[1:])
+    with reading(path, "safetensors"):  # this runs while the output is written, which must not get the blame
+        values = np.fromfile(path, stored, (stop - start) * width, offset=offset + start * width * stored.itemsize)
+        values = values.reshape(stop - start, *shape[1:])
+    return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if dtype == "bfloat16" else values
 
 
 class _TorchFile:
@@ -122,6 +147,8 @@ class _TorchFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        # torch goes by a path's suffix, so under this one it gets an open file, which it cannot map.
+        self._is_mapped = zipfile.is_zipfile(path) and path.suffix != ".safetensors"
         self._load()
 
     def contents(self) -> Contents:
@@ -136,9 +163,11 @@ class _TorchFile:
     def _load(self) -> None:
         import torch
 
-        with reading(self._path, "a PyTorch checkpoint"):
+        with reading(self._path, "a PyTorch checkpoint"), self._path.open("rb") as stream:
             try:
-                saved = torch.load(self._path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(self._path))
+                saved = torch.load(
+                    self._path if self._is_mapped else stream, "cpu", weights_only=True, mmap=self._is_mapped
+                )
             except pickle.UnpicklingError as error:
                 needed = re.search(r"GLOBAL (\S+)", str(error))
                 raise FrozenVocabError(
@@ -155,7 +184,7 @@ class _TorchFile:
         self._bytes_read = 0
 
     def _rows(self, name: str, start: int, stop: int) -> Array:
-        if self._bytes_read > self._REMAP_BYTES and zipfile.is_zipfile(self._path):
+        if self._bytes_read > self._REMAP_BYTES and self._is_mapped:
             self._load()
         rows = self._weights[name].detach()[start:stop]
         self._bytes_read += rows.nbytes

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from gguf import TokenType
 
 from ..errors import FrozenVocabError
 from ..files import replacing, write_json
@@ -61,7 +62,10 @@ def _save_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
     with replacing(folder / "tokenizer.json") as temporary:
         temporary.write_text(build_tokenizer(vocabulary).to_str(), "utf-8")
     ids = {"bos_token": vocabulary.bos, "eos_token": next(iter(vocabulary.eos_ids), None), "pad_token": vocabulary.pad}
-    settings = {role: vocabulary.tokens[i] for role, i in ids.items() if i is not None}
-    if vocabulary.chat_template:
-        settings["chat_template"] = vocabulary.chat_template
+    # A role would make an ordinary token special.
+    roles = {role: i for role, i in ids.items() if i is not None and vocabulary.types[i] == TokenType.CONTROL}
+    settings: dict[str, object] = {role: vocabulary.tokens[i] for role, i in roles.items()}
+    if templates := vocabulary.chat_templates:
+        named = [{"name": name, "template": text} for name, text in templates.items()]
+        settings["chat_template"] = templates["default"] if templates.keys() == {"default"} else named
     write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"} | settings)

@@ -27,7 +27,7 @@ def command(source: str, output: Path, bits: int, pairs: Path | None, tokenizer:
     check_output(output, force, [*donor.paths, *([pairs] if pairs else [])])
     rated = read_pairs(pairs, donor, tokenizer) if pairs else None
     table, variance = derive_table(donor.embedding, bits)
-    with replacing(output) as temporary:
+    with replacing(output, force) as temporary:
         table.save(temporary)
     click.echo(f"Wrote {click.format_filename(output)}: {len(table.packed):,} codes of {bits} bits")
     click.echo(f"Variance kept: {variance:.1%}")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..errors import FrozenVocabError
+from ..errors import FrozenVocabError, printable
 from ..progress import log
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,22 +21,29 @@ POSITIVE = click.IntRange(min=1)
 ARM = click.Choice(["A", "B", "C"], case_sensitive=False)
 
 
+class _Notes(logging.StreamHandler):  # type: ignore[type-arg]
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 class Command(click.Command):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True, **self.context_settings}
 
     def invoke(self, ctx: click.Context) -> Any:
-        log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+        log.handlers, log.propagate = [_Notes(sys.stderr)], False
         log.setLevel(logging.INFO)
         # Exiting by an exception lets temporary files be removed.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        for ending in (member for member in signal.Signals if member.name in ("SIGTERM", "SIGHUP")):
+            if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+                signal.signal(ending, lambda number, _: sys.exit(128 + number))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
         except (FrozenVocabError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(error, kept="\n")) from error
         except MemoryError as error:
             raise click.ClickException("There is not enough memory for this.") from error
 
@@ -69,7 +76,8 @@ def print_json(content: object) -> None:
 def print_table(rows: Sequence[Sequence[object]], headers: Sequence[str] = ()) -> None:
     from tabulate import tabulate
 
-    click.echo(tabulate(rows, headers, "simple" if headers else "plain", disable_numparse=True))
+    cells = [list(map(printable, row)) for row in rows]
+    click.echo(tabulate(cells, list(map(printable, headers)), "simple" if headers else "plain", disable_numparse=True))
 
 
 def megabytes(size: float) -> str:

@@ -13,3 +13,5 @@ def main() -> None:
 
 for module in (convert, index, build, run, verify, bench, inspect, codes, train, extend, evaluate, patches):
     main.add_command(module.command)
+main.add_command(run.chat)
+main.add_command(run.serve)

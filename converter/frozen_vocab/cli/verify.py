@@ -18,11 +18,11 @@ from .common import INPUT_FILE, Command, checkpoint_options, json_option, print_
 @click.option("--tolerance", type=click.FloatRange(min=0), help="The largest RMS error that agrees, in nats.")
 @json_option
 def command(source: str, model: Path, text: Path | None, as_json: bool, **options: Any) -> None:
-    """Check a GGUF in llama.cpp against its checkpoint in PyTorch.
+    """Check a GGUF in llama.cpp against its checkpoint and tokenizer in transformers.
 
     Exits with status 1 when they disagree.
     """
-    from ..verification import verify
+    from ..verification.verify import verify
 
     result = verify(source, model, text=read_text(text) if text else None, **options)
     if as_json:

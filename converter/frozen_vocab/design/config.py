@@ -19,6 +19,8 @@ _MUST_BE_OFF = (
     "use_bidirectional_attention",
     "rope_interleaved",
 )
+# A multimodal model's text_config inherits nothing else.
+_OF_THE_WHOLE_MODEL = ("tie_word_embeddings", "eos_token_id", "quantization_config")
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,9 @@ def family_titles() -> str:
 
 def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
     if isinstance(nested := content.get("text_config"), dict):
-        content = content | {key: value for key, value in nested.items() if value is not None}
-    model_type = str(content.get("model_type", "gemma3_text"))  # the paper's
+        outer = {key: content[key] for key in _OF_THE_WHOLE_MODEL if content.get(key) is not None}
+        content = {"model_type": content.get("model_type")} | nested | outer
+    model_type = str(content.get("model_type") or "gemma3_text")  # the paper's
     family = next((family for family in FAMILIES.values() if model_type in family.model_types), None)
     if family is None:
         raise FrozenVocabError(
@@ -121,7 +124,7 @@ def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
     check_limit(where, "num_attention_heads x head_dim", heads * head_size, MAX_LENGTH)
     if heads % kv_heads or head_size % 2:
         settings.refuse("num_attention_heads must be a multiple of num_key_value_heads, and head_dim must be even")
-    context, eos = settings.count("max_position_embeddings", MAX_CONTEXT), settings.get("eos_token_id", [])
+    context = settings.count("max_position_embeddings", MAX_CONTEXT)
     return BodyConfig(
         family=family,
         width=width,
@@ -132,16 +135,21 @@ def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
         context=context,
         norm_eps=settings.positive("rms_norm_eps", 1e-6),
         tied=bool(settings.get("tie_word_embeddings")),
-        eos_ids=tuple(i for i in (eos if isinstance(eos, list) else [eos]) if isinstance(i, int)),
+        eos_ids=end_ids(content),
         quantization=read_quantization(settings),
         **family.read_attention(settings, settings.count("num_hidden_layers", MAX_LAYERS), head_size, context),
     )
+
+
+def end_ids(content: dict[str, Any]) -> tuple[int, ...]:
+    """Of a model's config, or of its generation config."""
+    given = content.get("eos_token_id")
+    return tuple(i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int))
 
 
 def _check_options(settings: Settings, family: Family) -> None:
     for key in _MUST_BE_OFF:
         if settings.get(key):
             settings.unsupported(key)
-    if given := [key for key in family.activation_keys if settings.get(key) is not None]:
-        settings.require(given[0], *family.activations)
+    settings.require(family.activation_key, *family.activations)
     settings.require("partial_rotary_factor", 1)

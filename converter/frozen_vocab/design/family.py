@@ -17,7 +17,7 @@ class Family:
     model_types: tuple[str, ...]  # the first is what we save
     defaults: Mapping[str, Any]  # what transformers assumes for a key that a config leaves out
     activations: tuple[str, ...]
-    activation_keys: tuple[str, ...] = ("hidden_act",)
+    activation_key = "hidden_act"
 
     # A layer's norms. transformers' name gives the GGUF's, and the BodyConfig attribute that is its length.
     norms: Mapping[str, tuple[str, str]]
@@ -31,6 +31,8 @@ class Family:
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
         """The fields of a BodyConfig that describe attention."""
         options = settings.section("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
+        if trained := settings.get("original_max_position_embeddings"):
+            options.values["original_max_position_embeddings"] = trained
         base, scaling = read_rope(options, settings.positive("rope_theta"), context)
         no_window = {"windowed": (False,) * layers, "window": 0, "local_rope_base": 0}
         return {"query_scalar": head_size, "rope_base": base, "rope_scaling": scaling, **no_window}

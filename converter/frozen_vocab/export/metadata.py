@@ -1,31 +1,33 @@
-"""A GGUF's keys."""
+"""A GGUF's keys, but for the tokenizer's."""
 
-from gguf import GGML_QUANT_VERSION, GGUFWriter, RopeScalingType, TokenType
+import re
+
+from gguf import GGML_QUANT_VERSION, GGUFWriter, RopeScalingType
 
 from ..checkpoint.model import Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..design.config import BodyConfig
 from ..formats.prior import StoredPrior
-from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION, LEFTMOST_ADDED_TOKENS
-from ..progress import log
-from ..tokenizer.vocabulary import Vocabulary
+from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION
+
+# llama.cpp changes a tokenizer, or fails to load it, when the model's name holds one of these.
+_NAMES_THAT_ACT = re.compile("(phi)-?(?=3)|(modern)-(?=bert)", re.IGNORECASE)
 
 
 def add_general(writer: GGUFWriter, provenance: Provenance, file_type: int) -> None:
     writer.add_type("model")
-    writer.add_name(provenance.name)
+    writer.add_name(_NAMES_THAT_ACT.sub(lambda found: f"{found[1] or found[2]}_", provenance.name))
     if provenance.license:
         writer.add_license(provenance.license)
     if provenance.url:
         writer.add_source_repo_url(provenance.url)
-    writer.add_custom_alignment(ALIGNMENT)
     writer.add_file_type(file_type)
     writer.add_quantization_version(GGML_QUANT_VERSION)
 
 
 def add_body(writer: GGUFWriter, config: BodyConfig, vocabulary_size: int) -> None:
     writer.add_vocab_size(vocabulary_size)
-    writer.add_context_length(config.context)
+    writer.add_context_length(max(config.context, 2))  # the tools warm up on two tokens, and abort with less
     writer.add_embedding_length(config.width)
     writer.add_block_count(config.layers)
     writer.add_feed_forward_length(config.feed_forward)
@@ -51,6 +53,7 @@ def add_stock_rope(writer: GGUFWriter, config: BodyConfig) -> None:
 
 def add_ours(writer: GGUFWriter, checkpoint: Checkpoint, prior: StoredPrior | None, scales: list[float]) -> None:
     design, prefix = checkpoint.design, writer.arch
+    writer.add_custom_alignment(ALIGNMENT)  # an ordinary file keeps the default, the only one that stock's tools write
     writer.add_uint32(f"{prefix}.format_version", FORMAT_VERSION)
     if prefix == ARCHITECTURE:
         writer.add_string(f"{prefix}.family", checkpoint.config.family.name)
@@ -67,36 +70,3 @@ def add_ours(writer: GGUFWriter, checkpoint: Checkpoint, prior: StoredPrior | No
     writer.add_attention_scale(checkpoint.config.query_scalar**-0.5)
     if scales:
         writer.add_array(f"{prefix}.ternary_scales", scales)
-
-
-def add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
-    writer.add_tokenizer_model(vocabulary.algorithm)
-    writer.add_tokenizer_pre(vocabulary.pre_tokenizer)
-    writer.add_token_list(vocabulary.tokens)
-    writer.add_token_types([int(kind) for kind in vocabulary.types])
-    if vocabulary.scores:
-        writer.add_token_scores(vocabulary.scores)
-    if vocabulary.merges:
-        writer.add_token_merges(vocabulary.merges)
-    writer.add_add_bos_token(vocabulary.add_bos)
-    writer.add_add_eos_token(vocabulary.add_eos)
-    writer.add_add_space_prefix(vocabulary.add_space_prefix)
-    writer.add_bool("tokenizer.ggml.clean_spaces", False)
-    writer.add_bool(LEFTMOST_ADDED_TOKENS, True)
-    if vocabulary.chat_template:
-        writer.add_chat_template(vocabulary.chat_template)
-
-    # Left out, the first and last token would default to ids that are ordinary text in most vocabularies.
-    spare = [i for i, kind in enumerate(vocabulary.types) if kind in (TokenType.CONTROL, TokenType.UNUSED)][:1]
-    endings = list(vocabulary.eos_ids) or spare
-    ids = {
-        "bos": next(iter(endings), None) if vocabulary.bos is None else vocabulary.bos,
-        "unknown": vocabulary.unknown,
-        "padding": vocabulary.pad,
-        **dict(zip(("eos", "eot", "eom"), endings, strict=False)),
-    }
-    for role, token_id in ids.items():
-        if token_id is not None:
-            writer.add_uint32(f"tokenizer.ggml.{role}_token_id", token_id)
-    if len(endings) > 3:
-        log.warning("A GGUF holds three end-of-sequence ids; leaving out %s.", endings[3:])

@@ -12,12 +12,13 @@ from ..files import check_output, replacing
 from ..formats import prior as prior_format
 from ..formats.frozen_types import TERNARY_TYPES
 from ..formats.ggml_types import FLOAT_TYPES
-from ..formats.types import ALIGNMENT, StrPath
+from ..formats.types import StrPath
 from ..inspection import ModelInfo, inspect
 from ..progress import progress
 from . import metadata
 from .architecture import choose_architecture
 from .tensors import Planned, plan_rope, plan_table, plan_weights
+from .tokenizer_keys import add_vocabulary
 
 _FILE_TYPES = {
     "f32": LlamaFileType.ALL_F32,
@@ -46,11 +47,13 @@ def convert(
             raise FrozenVocabError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
     path = Path(output)
     check_output(path, force, [Path(source)])
-    write_gguf(load_checkpoint(source, Hints(arm, config, tokenizer, codes, prior)), path, outtype, ternary)
+    write_gguf(load_checkpoint(source, Hints(arm, config, tokenizer, codes, prior)), path, outtype, ternary, force)
     return inspect(path)
 
 
-def write_gguf(checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternary: str = "2bit") -> None:
+def write_gguf(
+    checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternary: str = "2bit", force: bool = True
+) -> None:
     config, design = checkpoint.config, checkpoint.design
     vocabulary = checkpoint.read_vocabulary()
     check_output(path, True, checkpoint.inputs)
@@ -62,7 +65,7 @@ def write_gguf(checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternar
     plan = plan_table(checkpoint.table.packed, prior.values) if checkpoint.table and prior else []
     plan += plan_weights(checkpoint, FLOAT_TYPES[outtype], TERNARY_TYPES[ternary], matrices, is_stock)
     plan += plan_rope(config, is_stock)
-    with replacing(path) as temporary:
+    with replacing(path, force) as temporary:
         writer = GGUFWriter(temporary, architecture)
         file_type = TERNARY_TYPES[ternary].id if design.is_ternary else _FILE_TYPES[outtype]
         metadata.add_general(writer, checkpoint.provenance, file_type)
@@ -71,7 +74,7 @@ def write_gguf(checkpoint: Checkpoint, path: Path, outtype: str = "q8_0", ternar
             metadata.add_stock_rope(writer, config)
         else:
             metadata.add_ours(writer, checkpoint, prior, [matrix.scale for matrix in matrices.values()])
-        metadata.add_vocabulary(writer, vocabulary)
+        add_vocabulary(writer, vocabulary, is_stock)
         write_plan(writer, temporary, plan)
 
 
@@ -87,9 +90,9 @@ def write_plan(writer: GGUFWriter, path: Path, plan: list[Planned]) -> None:
         writer.close()
     total = sum(tensor.size for tensor in plan)
     with path.open("ab") as file, progress(None, "Writing", total=total, unit="B", unit_scale=True) as bar:
-        file.write(bytes(-file.tell() % ALIGNMENT))
+        file.write(bytes(-file.tell() % writer.data_alignment))
         for tensor in plan:
             written = sum(file.write(np.ascontiguousarray(chunk).data) for chunk in tensor.data())
             assert written == tensor.size, tensor.name
-            file.write(bytes(-written % ALIGNMENT))
+            file.write(bytes(-written % writer.data_alignment))
             bar.update(written)

@@ -17,6 +17,7 @@ from .tensor_type import TensorType
 from .types import ARCHITECTURE, FORMAT_VERSION, PAPER_ARCHITECTURE, Array, round_up
 
 _KINDS = GGML_TYPES | {kind.id: kind for kind in FROZEN_TYPES}
+_FOREIGN_TYPES = {36: "bitnet.cpp's I2_S"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,11 @@ class GgufFile:
             name = self._strings(1)[0]
             *shape, kind, offset = self._unpack(f"<{self._unpack('<I')[0]}QIQ")
             if kind not in _KINDS:
-                raise ValueError(f"tensor {name} has the unknown type {kind}")
+                whose = _FOREIGN_TYPES.get(kind, "a fork's, or a later llama.cpp's")
+                raise FrozenVocabError(
+                    f"{self.path} is another project's file: {name} has the tensor type {kind}, which is {whose}. "
+                    "Convert the checkpoint that it was made from with fv-convert."
+                )
             self.tensors[name] = StoredTensor(tuple(reversed(shape)), _KINDS[kind], offset)
         self._data_start = round_up(self._at, self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
         if any(self._data_start + t.offset + t.size > len(self._bytes) for t in self.tensors.values()):

@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-from ..errors import FrozenVocabError
+from ..errors import FrozenVocabError, listed
+from ..location import locate
 from .gguf_file import GgufFile
+from .types import StrPath
 
 
 def shard_names(name: str) -> list[str]:
@@ -26,3 +28,20 @@ def open_shards(given: GgufFile) -> list[GgufFile]:
         )
     paths: list[Path] = [given.path.with_name(name) for name in names]
     return [given if path == given.path else GgufFile(path) for path in paths]
+
+
+def fetch_gguf(model: StrPath) -> Path:
+    """A file, or the one model in a folder or on the Hub, with all its parts."""
+    location = locate(model)
+    if not location.is_file():
+        models = sorted({shard_names(name)[0] for name in location.file_names() if name.endswith(".gguf")})
+        if len(models) != 1:
+            found = (
+                f"several: {listed(models)}. Name one" if models else "none. Checkpoints go through fv-convert first"
+            )
+            raise FrozenVocabError(f"One GGUF file is needed, and {location} holds {found}.")
+        location = location / models[0]
+    for name in shard_names(location.name):
+        if (location.parent / name).is_file():
+            (location.parent / name).fetch()
+    return location.fetch()

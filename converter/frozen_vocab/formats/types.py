@@ -12,7 +12,6 @@ StrPath: TypeAlias = str | os.PathLike[str]
 ARCHITECTURE, PAPER_ARCHITECTURE = "fv-model", "frozen-gemma3"
 FORMAT_VERSION = 1
 ALIGNMENT = 64
-LEFTMOST_ADDED_TOKENS = "tokenizer.ggml.leftmost_added_tokens"
 
 # A layer's matrices, in the order of the file's ternary scales.
 MATRICES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ..building.build import Build
-from ..errors import FrozenVocabError, listed
+from ..errors import FrozenVocabError
 from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
-from ..formats.shards import open_shards, shard_names
+from ..formats.shards import fetch_gguf, open_shards
 from ..inspection import design_of
-from ..location import locate
 from ..machine import default_threads
 from ..progress import progress
 from ..runtime.sample import Sampler
@@ -50,13 +49,14 @@ def index(
     """Writes a GGUF's code index, by default beside it, and measures it. The arguments are `fv index`'s."""
     if threads is not None and threads < 1:
         raise FrozenVocabError(f"threads must be at least 1, not {threads}.")
-    shards = open_shards(GgufFile(_fetch(model)))
+    shards = open_shards(GgufFile(fetch_gguf(model)))
     _check_model(shards[0])
     source, threads = shards[0].path, threads or default_threads()
     path = index_file.beside(source) if output is None else Path(output)
-    check_output(path, force or output is None or index_file.is_index(path), [shard.path for shard in shards])
+    force = force or output is None or index_file.is_index(path)
+    check_output(path, force, [shard.path for shard in shards])
 
-    with replacing(path) as temporary:
+    with replacing(path, force) as temporary:
         tools = Build().ensure()
         sampler = Sampler(source, tools, threads)
         with progress(None, "Sampling", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
@@ -88,22 +88,6 @@ def index(
     if same < _LEAST_AGREEMENT or kl > _MOST_KL:
         warnings.append("The index changes this model's answers more than it should. Delete it to keep them exact.")
     return IndexReport(str(source), str(path), path.stat().st_size, figures["positions"], same, kl, gain, (*warnings,))
-
-
-def _fetch(model: str | os.PathLike[str]) -> Path:
-    location = locate(model)
-    if not location.is_file():
-        models = sorted({shard_names(name)[0] for name in location.file_names() if name.endswith(".gguf")})
-        if len(models) != 1:
-            found = (
-                f"several: {listed(models)}. Name one" if models else "none. Checkpoints go through fv-convert first"
-            )
-            raise FrozenVocabError(f"An index is made for one GGUF file, and {location} holds {found}.")
-        location = location / models[0]
-    for name in shard_names(location.name):
-        if (location.parent / name).is_file():
-            (location.parent / name).fetch()
-    return location.fetch()
 
 
 def _check_model(file: GgufFile) -> None:

@@ -1,4 +1,4 @@
-"""Every design in PyTorch, on transformers' own layers. This one model verifies, trains and evaluates."""
+"""Every design in PyTorch, on transformers' own layers. This one model trains and evaluates."""
 
 from dataclasses import replace
 from typing import Any

@@ -61,6 +61,12 @@ class Probe:
         self._send(b"d", _ids(tokens))
         return self._receive().decode(errors="replace")
 
+    def ends(self) -> tuple[int, set[int]]:
+        """The token that a chat template writes as EOS, and all those at which generation stops."""
+        self._send(b"e", b"")
+        eos, *stops = np.frombuffer(self._receive(), np.int32).tolist()
+        return eos, set(stops)
+
     def logits(self, tokens: Tokens, exact: bool = False) -> Iterator[Array]:
         """One row for each position; `exact` replaces an index's estimates. Read all before asking anything else."""
         self._send(b"x" if exact else b"l", _ids(tokens))

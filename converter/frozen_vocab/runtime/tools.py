@@ -5,9 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..building.build import Build
 from ..errors import FrozenVocabError
-from ..files import check_gguf
 
 Command = Sequence[str | int | Path]
 
@@ -34,9 +32,3 @@ def run_tool(command: Command, index: Path | None = None) -> subprocess.Complete
     if result.returncode:
         raise failure(command[0], result.stderr)
     return result
-
-
-def completion_command(model: Path, flags: Sequence[str]) -> list[str]:
-    """What `fv run` becomes. Later flags win, so a user can still ask for a conversation."""
-    check_gguf(model)
-    return [str(Build().ensure() / "llama-completion"), "-m", str(model), "-no-cnv", *flags]

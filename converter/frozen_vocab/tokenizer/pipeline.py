@@ -8,44 +8,49 @@ from tokenizers import Tokenizer
 
 from ..errors import FrozenVocabError, reading
 from ..files import read_json
-from .from_json import PREPEND_SPACE, REPLACE_SPACES
-from .splitting import PRE_TOKENIZERS
-from .vocabulary import BYTE_LEVEL, SPACE, SPECIAL_TYPES, Vocabulary
+from .spaces import DOUBLE_FIRST_SPACE, PREPEND_SPACE, REPLACE_SPACES, pieces_pattern
+from .splitting import PRE_TOKENIZERS, Step
+from .vocabulary import BYTE_LEVEL, SPACE, Match, Vocabulary
 
 
 def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
     """It has exactly the vocabulary's tokens, so added ones past a model's last row are gone."""
-    # The ways in which a tokenizer.json can prefix a space differ after an added token; llama.cpp has one way.
-    if vocabulary.json_path and not vocabulary.add_space_prefix:
-        content: dict[str, Any] = read_json(vocabulary.json_path) | {"truncation": None, "padding": None}
+    saved = read_json(vocabulary.json_path) if vocabulary.json_path else None
+    if vocabulary.algorithm == BYTE_LEVEL:
+        content = saved or _byte_level(vocabulary)
     else:
-        content = _rebuilt(vocabulary)
-    size = len(vocabulary.tokens)
-    model = content["model"]
-    model["vocab"] = {token: i for token, i in model["vocab"].items() if i < size}
-    added = {entry["id"]: entry for entry in content.get("added_tokens") or [] if entry["id"] < size}
-    for i in range(len(model["vocab"]), size):
-        added.setdefault(i, _added_token(vocabulary, i))
-    content["added_tokens"] = [added[i] for i in sorted(added)]
+        content = _sentencepiece(vocabulary, saved["model"]["merges"] if saved else _merges(vocabulary))
+    pieces = _pieces(vocabulary)
+    texts = [pieces.get(i, token) for i, token in enumerate(vocabulary.tokens)]
+    is_added = [
+        i not in pieces and (kind not in (TokenType.NORMAL, TokenType.BYTE) or i in vocabulary.matching)
+        for i, kind in enumerate(vocabulary.types)
+    ]
+    count = len(saved["model"]["vocab"]) if saved else len(texts)
+    content["model"] |= {"type": "BPE", "vocab": {text: i for i, text in enumerate(texts[:count])}}
+    content |= {"version": "1.0", "truncation": None, "padding": None, "post_processor": _template(vocabulary)}
+    content["added_tokens"] = [_added_token(vocabulary, i) for i, added in enumerate(is_added) if added]
     with reading(vocabulary.source, "a tokenizer"):
         return Tokenizer.from_str(json.dumps(content))
 
 
+def _pieces(vocabulary: Vocabulary) -> dict[int, str]:
+    """Tokens that are found after the prefixed space and do not take it, which no added token can be."""
+    found = (i for i, match in vocabulary.matching.items() if match == Match.PIECE and vocabulary.add_space_prefix)
+    return {i: vocabulary.tokens[i].replace(" ", SPACE) for i in found}
+
+
 def _added_token(vocabulary: Vocabulary, token_id: int) -> dict[str, Any]:
+    match = vocabulary.matching.get(token_id, Match(0))
     return {
         "id": token_id,
         "content": vocabulary.tokens[token_id],
-        "special": vocabulary.types[token_id] != TokenType.USER_DEFINED,
-        **dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False),
+        "special": vocabulary.types[token_id] not in (TokenType.USER_DEFINED, TokenType.NORMAL),
+        "normalized": bool(match & (Match.LATE | Match.PIECE)),
+        "lstrip": Match.LSTRIP in match,
+        "rstrip": Match.RSTRIP in match,
+        "single_word": False,
     }
-
-
-def _rebuilt(vocabulary: Vocabulary) -> dict[str, Any]:
-    content = _byte_level(vocabulary) if vocabulary.algorithm == BYTE_LEVEL else _sentencepiece(vocabulary)
-    content["model"] |= {"type": "BPE", "vocab": {token: i for i, token in enumerate(vocabulary.tokens)}}
-    matched_whole = (*SPECIAL_TYPES, TokenType.USER_DEFINED)
-    added = [_added_token(vocabulary, i) for i, kind in enumerate(vocabulary.types) if kind in matched_whole]
-    return content | {"version": "1.0", "added_tokens": added, "post_processor": _template(vocabulary)}
 
 
 def _byte_level(vocabulary: Vocabulary) -> dict[str, Any]:
@@ -65,25 +70,44 @@ def _byte_level(vocabulary: Vocabulary) -> dict[str, Any]:
     }
 
 
-def _sentencepiece(vocabulary: Vocabulary) -> dict[str, Any]:
+def _merges(vocabulary: Vocabulary) -> list[tuple[str, str]]:
     """SentencePiece joins the pair whose result scores highest, so every way to cut a piece in two is a merge."""
     entries = zip(vocabulary.tokens, vocabulary.scores, vocabulary.types, strict=True)
     scores = {token: score for token, score, kind in entries if kind == TokenType.NORMAL}
-    merges = [
+    return [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=scores.__getitem__, reverse=True)
         for cut in range(len(piece) - 1, 0, -1)
         if piece[:cut] in scores and piece[cut:] in scores
     ]
+
+
+def _space_steps(vocabulary: Vocabulary) -> tuple[list[Step], list[Step]]:
+    """Normalizers and pre-tokenizers. A normalised added token is matched between the two."""
+    scheme, prefixed = vocabulary.prefix_scheme, vocabulary.add_space_prefix
+    if not scheme and not any(Match.LATE in match for match in vocabulary.matching.values()):
+        return [PREPEND_SPACE] * prefixed + [REPLACE_SPACES], []
+    metaspace: Step = {"type": "Metaspace", "replacement": SPACE, "split": False}
+    metaspace["prepend_scheme"] = scheme or ("always" if prefixed else "never")
+    return [REPLACE_SPACES, DOUBLE_FIRST_SPACE] if prefixed and not scheme else [], [metaspace]
+
+
+def _sentencepiece(vocabulary: Vocabulary, merges: list[Any]) -> dict[str, Any]:
+    normalizers, splitters = _space_steps(vocabulary)
+    if pieces := tuple(_pieces(vocabulary).values()):
+        pattern = {"Regex": pieces_pattern(pieces)}
+        splitters.append({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False})
     prefixed, unknown = vocabulary.add_space_prefix, vocabulary.unknown
     decoders = [{"type": "Replace", "pattern": {"String": SPACE}, "content": " "}, {"type": "ByteFallback"}]
     decoders += [{"type": "Fuse"}, {"type": "Strip", "content": " ", "start": int(prefixed), "stop": 0}]
     return {
-        "normalizer": {"type": "Sequence", "normalizers": [PREPEND_SPACE] * prefixed + [REPLACE_SPACES]},
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {
             "merges": merges,
             "byte_fallback": True,
+            "ignore_merges": bool(pieces),
             "unk_token": None if unknown is None else vocabulary.tokens[unknown],
         },
     }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...formats.limits import MAX_CONTEXT
 from ...formats.types import Array
+from ...progress import log
 from ..family import Family
 from ..rope import read_rope, rope_json
 from ..settings import Settings
@@ -19,6 +20,9 @@ class Gemma3(Family):
     name, title = "gemma3", "Gemma 3"
     model_types = ("gemma3_text", "gemma3")
     defaults = {
+        "hidden_size": 2304,
+        "intermediate_size": 9216,
+        "num_hidden_layers": 26,
         "num_attention_heads": 8,
         "num_key_value_heads": 4,
         "head_dim": 256,
@@ -26,7 +30,7 @@ class Gemma3(Family):
         "tie_word_embeddings": True,
     }
     activations = ("gelu_pytorch_tanh", "gelu_new")
-    activation_keys = ("hidden_activation", "hidden_act")
+    activation_key = "hidden_activation"
     norms = {
         "input_layernorm": ("attn_norm", "width"),
         "post_attention_layernorm": ("post_attention_norm", "width"),
@@ -42,12 +46,14 @@ class Gemma3(Family):
     stock_rope_types = ("linear",)
 
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
-        ropes = settings.section("rope_parameters")
-        full = ropes.section(FULL) if ropes.values.keys() & set(LAYER_TYPES) else ropes
-        if settings.get("rope_scaling"):  # the old key reaches only the full layers
-            old = settings.section("rope_scaling")
-            old = old.section(FULL) if old.values.keys() & set(LAYER_TYPES) else old
-            full = Settings(old.values, old.where, full.values)
+        ropes, old = settings.section("rope_parameters"), settings.section("rope_scaling")
+        # The old key reaches only the full layers, over a type that transformers has already filled in.
+        full = ropes.section(FULL) if ropes.values else Settings({"rope_type": "default"}, ropes.where)
+        full = Settings(old.values, old.where, full.values) if old.values else full
+        unread = [f"rope_parameters.{key}" for key in ropes.values if key not in LAYER_TYPES]
+        unread += [f"rope_scaling.{key}" for key in old.values if key in LAYER_TYPES]
+        if unread:
+            log.warning("%s: ignoring %s, as transformers does for Gemma 3.", settings.where, ", ".join(unread))
         base, scaling = read_rope(full, settings.positive("rope_theta", 1e6), context)
         local = read_rope(ropes.section(SLIDING), settings.positive("rope_local_base_freq", 1e4), context)
         return {
@@ -80,7 +86,7 @@ class Gemma3(Family):
 def _windowed(settings: Settings, layers: int) -> tuple[bool, ...]:
     kinds = settings.get("layer_types")
     if kinds is None:
-        period = settings.count("sliding_window_pattern", MAX_CONTEXT, settings.get("_sliding_window_pattern", 6))
+        period = settings.count("sliding_window_pattern", MAX_CONTEXT, 6)
         return tuple((layer + 1) % period != 0 for layer in range(layers))
     if not isinstance(kinds, list) or len(kinds) != layers or any(kind not in LAYER_TYPES for kind in kinds):
         settings.refuse(f"layer_types must name {FULL} or {SLIDING} for each of the {layers} layers")

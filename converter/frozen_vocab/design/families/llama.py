@@ -12,7 +12,14 @@ if TYPE_CHECKING:
 class Llama(Family):
     name, title = "llama", "Llama"
     model_types = ("llama",)
-    defaults = {"num_attention_heads": 32, "max_position_embeddings": 2048, "rope_theta": 1e4}
+    defaults = {
+        "hidden_size": 4096,
+        "intermediate_size": 11_008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "max_position_embeddings": 2048,
+        "rope_theta": 1e4,
+    }
     activations = ("silu", "swish")
     norms = {"input_layernorm": ("attn_norm", "width"), "post_attention_layernorm": ("ffn_norm", "width")}
     stock_architecture = "llama"

@@ -11,7 +11,7 @@
 enum ggml_fv_op {
     // codes, tokens -> each token's code as +1 and -1
     GGML_FV_EXPAND_CODES,
-    // f16 matrix, x -> matrix . x
+    // f16 or f32 matrix, x -> matrix . x
     GGML_FV_MAP,
     // x, [gain], one to three packed matrices -> their products, end to end. A gain adds an RMS norm first.
     GGML_FV_LINEAR,
@@ -50,7 +50,7 @@ enum {
 
     GGML_FV_STRIP_ROWS    = 16, // ternary matrices are padded to a multiple of this many rows
     GGML_FV_GROUP_TOKENS  = 64, // and the code table to this many
-    GGML_FV_HALF_MULTIPLE = 16, // GGML_FV_MAP and GGML_FV_ATTEND need rows of a multiple of this length
+    GGML_FV_HALF_MULTIPLE = 16, // GGML_FV_ATTEND needs rows of a multiple of this length
     GGML_FV_MAX_CODE_BITS = 1024,
     GGML_FV_MAX_COLS      = 32768, // 256 times a ternary row's sum must fit 32 bits
 

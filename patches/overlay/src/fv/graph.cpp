@@ -95,9 +95,6 @@ struct fv_graph : llm_graph_context {
     }
 
     ggml_tensor * map(ggml_tensor * matrix, ggml_tensor * x) const {
-        if (matrix->type != GGML_TYPE_F16 || matrix->ne[0] % GGML_FV_HALF_MULTIPLE != 0) {
-            return ggml_mul_mat(ctx0, matrix, x);
-        }
         return fused(GGML_FV_MAP, matrix->ne[1], x->ne[1], {matrix, x});
     }
 

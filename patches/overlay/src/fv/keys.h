@@ -15,7 +15,13 @@ class fv_keys {
     uint32_t    count(const char * name) const { return gguf_get_val_u32(file, find(name, GGUF_TYPE_UINT32)); }
     bool        flag(const char * name) const { return gguf_get_val_bool(file, find(name, GGUF_TYPE_BOOL)); }
     std::string text(const char * name) const { return gguf_get_val_str(file, find(name, GGUF_TYPE_STRING)); }
-    size_t      length(const char * name) const { return gguf_get_arr_n(file, find(name, GGUF_TYPE_ARRAY)); }
+    bool        has(const char * name) const { return gguf_find_key(file, (prefix + name).c_str()) >= 0; }
+
+    // 0 if the array holds another type.
+    size_t n_flags(const char * name) const {
+        const int64_t id = find(name, GGUF_TYPE_ARRAY);
+        return gguf_get_arr_type(file, id) == GGUF_TYPE_BOOL ? gguf_get_arr_n(file, id) : 0;
+    }
 
     float finite(const char * name) const {
         const float value = gguf_get_val_f32(file, find(name, GGUF_TYPE_FLOAT32));

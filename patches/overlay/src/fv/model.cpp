@@ -23,13 +23,15 @@ const fv_family * find_family(const std::string & name) {
 }
 
 // Any other key asks for something that the graph would ignore.
-std::set<std::string> known_keys(const llama_model_fv & model) {
+std::set<std::string> known_keys(const llama_model_fv & model, bool has_window) {
     std::set<std::string> known = {"format_version", "vocab_size",          "context_length", "embedding_length",
                                    "block_count",    "feed_forward_length", "pooling_type"};
     known.insert({"attention.head_count", "attention.head_count_kv", "attention.key_length", "attention.value_length"});
     known.insert({"attention.layer_norm_rms_epsilon", "attention.scale"});
-    known.insert({"attention.sliding_window", "attention.sliding_window_pattern"});
-    known.insert({"rope.dimension_count", "rope.freq_base", "rope.freq_base_swa"});
+    known.insert({"rope.dimension_count", "rope.freq_base"});
+    if (has_window) {
+        known.insert({"attention.sliding_window", "attention.sliding_window_pattern", "rope.freq_base_swa"});
+    }
     if (model.arch == LLM_ARCH_FROZEN_GEMMA3) {
         known.insert({"arm", "ternary_scales"});
     } else {
@@ -86,7 +88,7 @@ void llama_model_fv::load_hparams(llama_model_loader & ml) {
         is_ternary = keys.is_second("body", "float", "ternary");
         input_norm = is_ternary && keys.flag("ternary_input_norm");
     }
-    keys.allow_only(known_keys(*this));
+    keys.allow_only(known_keys(*this, keys.has("attention.sliding_window")));
     const uint32_t n_layers = keys.count("block_count");
     fv_require(n_layers > 0 && n_layers <= LLAMA_MAX_LAYERS, format("there must be 1 to %d layers", LLAMA_MAX_LAYERS));
     llama_model_base::load_hparams(ml);
@@ -97,10 +99,14 @@ void llama_model_fv::load_arch_hparams(llama_model_loader & ml) {
 
     ml.get_key(LLM_KV_ATTENTION_LAYERNORM_RMS_EPS, hparams.f_norm_rms_eps);
     ml.get_key(LLM_KV_ATTENTION_SCALE, hparams.f_attention_scale);
+    fv_require(hparams.n_ctx_train > 0 && hparams.n_ctx_train <= MAX_CONTEXT,
+               format("the context length must be 1 to %u", MAX_CONTEXT));
+    hparams.n_ctx_train = std::max(hparams.n_ctx_train, 2u); // the tools warm up on two tokens
     if (ml.get_key(LLM_KV_ATTENTION_SLIDING_WINDOW, hparams.n_swa, false)) {
-        fv_require(hparams.n_swa > 0, "the sliding window must be positive");
-        fv_require(keys.length("attention.sliding_window_pattern") == hparams.n_layer(),
-                   "the sliding window pattern must have one entry a layer");
+        fv_require(hparams.n_swa > 0 && hparams.n_swa <= MAX_CONTEXT,
+                   format("the sliding window must be positive, and at most %u", MAX_CONTEXT));
+        fv_require(keys.n_flags("attention.sliding_window_pattern") == hparams.n_layer(),
+                   "key sliding_window_pattern must be booleans, with one entry a layer");
         hparams.swa_type = LLAMA_SWA_TYPE_STANDARD;
         load_swa_pattern(ml, 1);
         ml.get_key(LLM_KV_ROPE_FREQ_BASE_SWA, hparams.rope_freq_base_train_swa);

@@ -6,6 +6,7 @@
 
 struct llama_model_fv : public llama_model_base {
     static constexpr uint32_t FORMAT_VERSION = 1;
+    static constexpr uint32_t MAX_CONTEXT    = 16777216;
 
     // A layer's matrices, in the order of the file's ternary scales.
     enum matrix { Q, K, V, O, GATE, UP, DOWN, N_MATRICES };

@@ -6,7 +6,7 @@
 // and a message; its answer is one message. The first message sent is the vocabulary size, as an i32.
 //
 //   t  text   -> tokens, with nothing added        T  text -> tokens, as for a prompt
-//   d  tokens -> text
+//   d  tokens -> text                             e  nothing -> EOS, then every token that ends generation
 //   l  tokens -> one message for each position: its f32 logits
 //   x  tokens -> the same, with a code index's estimates replaced
 //   s  tokens -> for each token after the first: its f32 log-probability, and 1.0 if it was the likeliest
@@ -103,6 +103,16 @@ void send_scores(llama_context * ctx, int n_vocab, const std::vector<llama_token
     send(scores.data(), scores.size());
 }
 
+void send_ends(const llama_vocab * vocab) {
+    std::vector<llama_token> ends = {llama_vocab_eos(vocab)};
+    for (llama_token id = 0; id < llama_vocab_n_tokens(vocab); ++id) {
+        if (llama_vocab_is_eog(vocab, id)) {
+            ends.push_back(id);
+        }
+    }
+    send(ends.data(), ends.size());
+}
+
 void serve(llama_context * ctx, const llama_vocab * vocab) {
     const int32_t n_vocab = llama_vocab_n_tokens(vocab);
     send(&n_vocab, 1);
@@ -120,6 +130,8 @@ void serve(llama_context * ctx, const llama_vocab * vocab) {
             send_result<char>(tokens.size() * 8, [&](char * to, int room) {
                 return llama_detokenize(vocab, tokens.data(), int(tokens.size()), to, room, false, false);
             });
+        } else if (command == 'e') {
+            send_ends(vocab);
         } else if (command == 's') {
             send_scores(ctx, n_vocab, tokens);
         } else {

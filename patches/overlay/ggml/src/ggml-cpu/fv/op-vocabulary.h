@@ -2,6 +2,7 @@
 #pragma once
 
 #include "op.h"
+#include "row-products.h"
 
 namespace fv {
 
@@ -20,18 +21,30 @@ struct expand_codes_op : op {
 
 // ggml's own product rounds differently for different batch sizes, and arm C's int8 steps amplify that.
 struct map_op : op {
-    static constexpr int TASK_ROWS = 64;
+    static constexpr int MOST_ROWS = 64, FEWEST_ROWS = 4, TASK_INPUTS = 32;
 
-    map_op(const ggml_tensor * node, scratch &) : op(node) {}
+    const ggml_tensor *matrix, *x;
+    const int          n_rows, length, task_rows;
+    const row_products any_rows;
+
+    map_op(const ggml_tensor * node, scratch & memory)
+        : op(node), matrix(node->src[0]), x(node->src[1]), n_rows(int(matrix->ne[1])), length(int(matrix->ne[0])),
+          task_rows(std::clamp(n_rows / memory.n_threads / 4 / FEWEST_ROWS * FEWEST_ROWS, FEWEST_ROWS, MOST_ROWS)),
+          any_rows(matrix->type, matrix->data, length, 1, memory) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
-        const ggml_tensor *matrix = out->src[0], *x = out->src[1];
-        const int          n_rows = int(matrix->ne[1]), length = int(matrix->ne[0]);
-        threads.share(ceil_div(n_rows, TASK_ROWS), [&](int task) {
-            const int first = task * TASK_ROWS;
-            multiply_halves<TASK_ROWS>(kernels, row<uint16_t>(matrix), length, first,
-                                       std::min(TASK_ROWS, n_rows - first), row(x), float_stride(x), n_tokens, row(out),
-                                       float_stride(out));
+        const int n_parts = ceil_div(n_rows, task_rows);
+        threads.share(n_parts * ceil_div(n_tokens, TASK_INPUTS), [&](int task) {
+            const int first = task % n_parts * task_rows, rows = std::min(task_rows, n_rows - first);
+            const int from = task / n_parts * TASK_INPUTS, count = std::min(TASK_INPUTS, n_tokens - from);
+            if (matrix->type == GGML_TYPE_F16 && length % FV_HALF_MULTIPLE == 0) {
+                return multiply_halves<MOST_ROWS>(kernels, row<uint16_t>(matrix), length, first, rows, row(x, from),
+                                                  float_stride(x), count, row(out, from), float_stride(out));
+            }
+            for (int t = from; t < from + count; ++t) {
+                any_rows.set_vector(0, row(x, t));
+                any_rows.consecutive(0, first, rows, row(out, t) + first);
+            }
         });
     }
 };

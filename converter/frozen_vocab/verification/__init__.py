@@ -1,0 +1,1 @@
+"""Holding a GGUF to its source."""

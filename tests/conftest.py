@@ -16,6 +16,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_WAIT_POLICY"] = "passive"
     torch.set_num_threads(1)
 os.environ.pop("FV_INDEX", None)
+os.environ["FV_OVERSUBSCRIBE"] = "1"  # so that a test of many threads gets them
 
 
 @pytest.fixture(scope="session")

@@ -147,7 +147,6 @@ def test_a_context_shift_leaves_a_model_that_sees_only_its_window_unmoved(tools,
         "n_predict": 12,
         "temperature": 0,
         "n_probs": 1,
-        "ignore_eos": True,
         "grammar": LETTERS,
     }
     for context in (256, 512):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from gguf import GGUFWriter, LlamaFileType
 
@@ -39,8 +40,8 @@ def _kept(name: str, make: Callable[[Path], object]) -> Path:
 
 
 def _paper(tools: Path) -> list[Path]:
-    def arm(name: str, ternary: str = "2bit") -> Callable[[Path], None]:
-        return lambda path: write_gguf(seeded_checkpoint(ARMS[name], PAPER, PAPER_VOCABULARY), path, ternary=ternary)
+    def arm(name: str, **types: Any) -> Callable[[Path], None]:
+        return lambda path: write_gguf(seeded_checkpoint(ARMS[name], PAPER, PAPER_VOCABULARY), path, **types)
 
     # --pure takes the embedding to four bits too, which is the fastest that stock gets.
     quantize = (tools / "llama-quantize", "--pure", "--allow-requantize")
@@ -48,8 +49,9 @@ def _paper(tools: Path) -> list[Path]:
         baseline := _kept("A-Q8_0", arm("A")),
         _kept("A-Q4_0", lambda path: run_tool([*quantize, baseline, path, "Q4_0"])),
         _kept("B-Q8_0", arm("B")),
+        _kept("B-Q4_0", arm("B", outtype="q4_0")),
         _kept("C-2bit", arm("C")),
-        _kept("C-1.6bit", arm("C", "1.6bit")),
+        _kept("C-1.6bit", arm("C", ternary="1.6bit")),
     ]
 
 

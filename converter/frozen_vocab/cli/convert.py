@@ -13,7 +13,7 @@ from .index import print_report
 @checkpoint_options
 @click.option(
     "--outtype",
-    type=click.Choice(["f32", "f16", "bf16", "q8_0"], case_sensitive=False),
+    type=click.Choice(["f32", "f16", "bf16", "q8_0", "q4_0"], case_sensitive=False),
     default="q8_0",
     help="The type of float matrices; in a ternary model, of its embedding.",
 )

@@ -50,7 +50,8 @@ class EightBit(GgmlType):
 F32, I16 = GgmlType.named("F32"), GgmlType.named("I16")
 F16, BF16 = GgmlType.named("F16", _F16_MAX), GgmlType.named("BF16", 3.38e38)
 Q8_0 = EightBit.named("Q8_0", 127 * _F16_MAX)
-FLOAT_TYPES: dict[str, TensorType] = {"f32": F32, "f16": F16, "bf16": BF16, "q8_0": Q8_0}
+Q4_0 = GgmlType.named("Q4_0", 8 * _F16_MAX)
+FLOAT_TYPES: dict[str, TensorType] = {"f32": F32, "f16": F16, "bf16": BF16, "q8_0": Q8_0, "q4_0": Q4_0}
 
 # The pinned llama.cpp has these, and releases of the gguf package may not.
 _NEWER = (GgmlType(42, "Q2_0", (64, 18)), GgmlType(43, "F8_E4M3", (1, 1)))

@@ -13,7 +13,8 @@ enum ggml_fv_op {
     GGML_FV_EXPAND_CODES,
     // f16 or f32 matrix, x -> matrix . x
     GGML_FV_MAP,
-    // x, [gain], one to three packed matrices -> their products, end to end. A gain adds an RMS norm first.
+    // x, [gain], one to three ternary, Q8_0 or Q4_0 matrices -> their products, end to end. A gain adds an RMS norm
+    // first.
     GGML_FV_LINEAR,
     // x, [gain], gate, up -> activation(gate . x) * (up . x)
     GGML_FV_GATED,

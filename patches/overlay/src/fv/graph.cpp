@@ -1,9 +1,11 @@
 // The graph of any family, body and vocabulary. A norm that the family lacks has a null gain. Activations
 // are [length, tokens] throughout.
+#include "design.h"
 #include "ggml-fv.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
-#include "model.h"
+#include "llama-model.h"
+#include "products.h"
 
 #include <algorithm>
 #include <array>
@@ -34,14 +36,14 @@ struct cache_inputs {
 };
 
 struct fv_graph : llm_graph_context {
-    const llama_model_fv & ours;
+    const fv_design & ours;
 
     ggml_tensor *                  positions = nullptr;
     llm_graph_input_attn_kv *      plain     = nullptr;
     llm_graph_input_attn_kv_iswa * windowed  = nullptr;
     std::array<ggml_tensor *, 2>   turns     = {}; // for full and for windowed layers; null if attention is not fused
 
-    fv_graph(const llama_model_fv & ours, const llm_graph_params & params) : llm_graph_context(params), ours(ours) {
+    fv_graph(const fv_design & ours, const llm_graph_params & params) : llm_graph_context(params), ours(ours) {
         positions = build_inp_pos();
         if (hparams.swa_type == LLAMA_SWA_TYPE_NONE) {
             plain = build_attn_inp_kv();
@@ -56,12 +58,11 @@ struct fv_graph : llm_graph_context {
             const llama_layer & layer = model.layers[il];
             ggml_tensor *       kept  = il == n_layer - 1 ? wanted : nullptr;
 
-            ggml_tensor * branch =
-                project(attend(hidden, il, kept), layer.attn_sub_norm, layer.wo, il, llama_model_fv::O);
-            hidden = norm(branch, layer.attn_post_norm, hidden, kept);
-            branch = project(gated(hidden, il), layer.ffn_sub_norm, layer.ffn_down, il, llama_model_fv::DOWN);
-            hidden = norm(branch, layer.ffn_post_norm, hidden);
-            hidden = build_cvec(hidden, il);
+            ggml_tensor * branch = project(attend(hidden, il, kept), layer.attn_sub_norm, layer.wo, il, fv_design::O);
+            hidden               = norm(branch, layer.attn_post_norm, hidden, kept);
+            branch               = project(gated(hidden, il), layer.ffn_sub_norm, layer.ffn_down, il, fv_design::DOWN);
+            hidden               = norm(branch, layer.ffn_post_norm, hidden);
+            hidden               = build_cvec(hidden, il);
             cb(hidden, "l_out", il);
         }
         res->t_embd = norm(hidden, model.output_norm, nullptr);
@@ -121,7 +122,7 @@ struct fv_graph : llm_graph_context {
 
     ggml_tensor * logits(ggml_tensor * hidden) const {
         if (!ours.has_codes) {
-            return ggml_mul_mat(ctx0, model.output, hidden);
+            return ggml_mul_mat(ctx0, model.output, hidden); // where a code index looks for it
         }
         const int64_t n_vocab      = model.vocab.n_tokens();
         const bool    narrow_prior = ours.prior->type == GGML_TYPE_I16;
@@ -132,14 +133,18 @@ struct fv_graph : llm_graph_context {
         return narrow_prior ? scores : ggml_add(ctx0, scores, ggml_view_1d(ctx0, ours.prior, n_vocab, 0));
     }
 
-    float scale(int il, llama_model_fv::matrix matrix) const {
-        return ours.ternary_scales[il * llama_model_fv::N_MATRICES + matrix];
+    float scale(int il, fv_design::matrix matrix) const {
+        return ours.is_ternary ? ours.ternary_scales[il * fv_design::N_MATRICES + matrix] : 1;
+    }
+
+    bool fuses(std::initializer_list<const ggml_tensor *> matrices) const {
+        return ours.is_ternary || std::all_of(matrices.begin(), matrices.end(), fv_is_block_matrix);
     }
 
     // A ternary product keeps its matrix's padding rows, which the norm that follows leaves out.
     ggml_tensor * project(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * weights, int il,
-                          llama_model_fv::matrix matrix) const {
-        if (!ours.is_ternary) {
+                          fv_design::matrix matrix) const {
+        if (!fuses({weights})) {
             return ggml_mul_mat(ctx0, weights, gain ? fused(GGML_FV_NORM, x->ne[0], x->ne[1], {x, gain}) : x);
         }
         return fused(GGML_FV_LINEAR, weights->ne[1], x->ne[1], {x, gain, weights}, {scale(il, matrix)});
@@ -156,26 +161,26 @@ struct fv_graph : llm_graph_context {
 
     ggml_tensor * gated(ggml_tensor * hidden, int il) const {
         const llama_layer & layer = model.layers[il];
-        if (!ours.is_ternary) {
+        if (!fuses({layer.ffn_gate, layer.ffn_up})) {
             ggml_tensor * x = norm(hidden, layer.ffn_norm, nullptr);
             return gate_with_ggml(ggml_mul_mat(ctx0, layer.ffn_gate, x), ggml_mul_mat(ctx0, layer.ffn_up, x));
         }
         return columns(fused(GGML_FV_GATED, layer.ffn_gate->ne[1], hidden->ne[1],
                              {hidden, layer.ffn_norm, layer.ffn_gate, layer.ffn_up},
-                             {scale(il, llama_model_fv::GATE), scale(il, llama_model_fv::UP)}),
+                             {scale(il, fv_design::GATE), scale(il, fv_design::UP)}),
                        0, hparams.n_ff());
     }
 
     std::array<ggml_tensor *, 3> qkv(ggml_tensor * hidden, int il) const {
         const llama_layer & layer = model.layers[il];
-        if (!ours.is_ternary) {
+        if (!fuses({layer.wq, layer.wk, layer.wv})) {
             ggml_tensor * x = norm(hidden, layer.attn_norm, nullptr);
             return {ggml_mul_mat(ctx0, layer.wq, x), ggml_mul_mat(ctx0, layer.wk, x), ggml_mul_mat(ctx0, layer.wv, x)};
         }
         const int64_t k_at = layer.wq->ne[1], v_at = k_at + layer.wk->ne[1];
-        ggml_tensor * all = fused(
-            GGML_FV_LINEAR, v_at + layer.wv->ne[1], n_tokens, {hidden, layer.attn_norm, layer.wq, layer.wk, layer.wv},
-            {scale(il, llama_model_fv::Q), scale(il, llama_model_fv::K), scale(il, llama_model_fv::V)});
+        ggml_tensor * all = fused(GGML_FV_LINEAR, v_at + layer.wv->ne[1], n_tokens,
+                                  {hidden, layer.attn_norm, layer.wq, layer.wk, layer.wv},
+                                  {scale(il, fv_design::Q), scale(il, fv_design::K), scale(il, fv_design::V)});
         return {columns(all, 0, n_head * n_embd_head_k), columns(all, k_at, n_embd_k_gqa),
                 columns(all, v_at, n_embd_v_gqa)};
     }
@@ -248,6 +253,6 @@ struct fv_graph : llm_graph_context {
 
 } // namespace
 
-std::unique_ptr<llm_graph_context> llama_model_fv::build_arch_graph(const llm_graph_params & params) const {
-    return std::make_unique<fv_graph>(*this, params);
+std::unique_ptr<llm_graph_context> fv_build_graph(const fv_design & design, const llm_graph_params & params) {
+    return std::make_unique<fv_graph>(design, params);
 }

@@ -8,6 +8,3 @@
 // Turns the product with the head into the indexed operation, and notes in `job` what follows it.
 // False, with the graph unchanged, if anything lies between it and the logits that `job` could not redo.
 bool fv_index_the_head(ggml_tensor * logits, const std::string & head_name, int n_rows, ggml_fv_index_job & job);
-
-// Gives our own operation each product of a single vector with weights that lie plainly in the CPU's memory.
-void fv_take_over_products(ggml_cgraph * graph);

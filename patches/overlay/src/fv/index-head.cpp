@@ -1,15 +1,21 @@
 #include "index-head.h"
 
+#include "design.h"
 #include "index-file.h"
 #include "index-graph.h"
 #include "llama-context.h"
 #include "llama-fv.h"
 #include "llama-impl.h"
 #include "llama-model.h"
+#include "products.h"
 
 #include <numeric>
 
 namespace {
+
+// Our layers round a little differently from ggml's, as ggml's own do between batch sizes. So they read prompts, and
+// each generated token keeps ggml's bits.
+constexpr uint32_t FEWEST_FUSED_TOKENS = 32;
 
 bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
     for (int layer = 0; layer < n_layers; ++layer) {
@@ -117,6 +123,23 @@ void fv_index_head::begin_batch(llama_context & ctx, int n_outputs) {
     }
 }
 
+ggml_cgraph * fv_index_head::build_graph(llama_context & ctx, const llm_graph_params & params) {
+    const bool may_fuse =
+        ctx.index_head && ctx.index_head->is_wanted &&
+        params.ubatch.n_tokens >= (getenv("FV_FEWEST") ? uint32_t(atoi(getenv("FV_FEWEST"))) : FEWEST_FUSED_TOKENS) &&
+        params.gtype == LLM_GRAPH_TYPE_DEFAULT && !ctx.cparams.cb_eval;
+    if (const fv_design * design = may_fuse ? fv_design_of_ordinary(ctx.model) : nullptr) {
+        const auto graph = fv_build_graph(*design, params);
+        graph->build_logits();
+        graph->build_sampling();
+        params.res->set_outputs(params);
+    } else if (!ctx.model.build_graph(params)) {
+        return nullptr;
+    }
+    attach(ctx, params);
+    return params.res->get_gf();
+}
+
 void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params) {
     // Without an index, a model that stock can run keeps stock's graph.
     bool takes_products = ctx.model.arch == LLM_ARCH_FV;
@@ -134,7 +157,7 @@ void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params)
         params.res->add_input(std::make_unique<graph_input>(head, n_rows));
     }
     if (takes_products && !ctx.cparams.cb_eval) { // whoever watches the graph expects ggml's own nodes
-        fv_take_over_products(params.res->get_gf());
+        fv_take_over_products(params.res->get_gf(), /*exactly =*/ctx.model.arch != LLM_ARCH_FV);
     }
 }
 

@@ -26,8 +26,8 @@ class fv_index_head {
     // Decides for the whole batch, so that the last piece of a long one is treated like the others.
     static void begin_batch(llama_context & ctx, int n_outputs);
 
-    // Turns the finished graph's product with the head into the indexed operation.
-    static void attach(llama_context & ctx, const llm_graph_params & params);
+    // The model's graph, with its product with the head turned into the indexed operation.
+    static ggml_cgraph * build_graph(llama_context & ctx, const llm_graph_params & params);
 
     static void swap_rows(llama_context & ctx, size_t first, size_t second);
 
@@ -47,6 +47,8 @@ class fv_index_head {
     int                   rows_taken = 0;
     std::set<std::string> reasons_given;
     std::mutex            computing; // callers may sample a batch's outputs on several threads
+
+    static void attach(llama_context & ctx, const llm_graph_params & params);
 
     void stand_aside(const std::string & reason);
 };

@@ -133,7 +133,7 @@ void llama_model_fv::load_arch_hparams(llama_model_loader & ml) {
 void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
     using types = std::vector<ggml_type>;
 
-    const types floats = {GGML_TYPE_Q8_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32};
+    const types floats = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32};
     const auto exists = [&](const LLM_TN_IMPL & name) { return loader.get_tensor_meta(name.str().c_str()) != nullptr; };
 
     size_t     n_made = 0;
@@ -164,7 +164,6 @@ void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
     const types   map_types = {GGML_TYPE_F16, GGML_TYPE_F32};
 
     if (has_codes) {
-        // Named as input tensors, which no buffer type repacks.
         codes      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "codes"), {code_bits, padded_vocab}, {GGML_TYPE_FV_CODE});
         prior      = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "prior"), {padded_vocab}, {GGML_TYPE_I16, GGML_TYPE_F32});
         input_map  = tensor(tn(LLM_TENSOR_TOKEN_EMBD, "input_map"), {code_bits, width}, map_types);
@@ -219,4 +218,8 @@ void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
     // The general loader would go on to accept `.scale` tensors, which this graph never applies.
     fv_require(n_made == loader.weights_map.size(),
                format("the file has %zu tensors, but its shape calls for %zu", loader.weights_map.size(), n_made));
+}
+
+std::unique_ptr<llm_graph_context> llama_model_fv::build_arch_graph(const llm_graph_params & graph_params) const {
+    return fv_build_graph(*this, graph_params);
 }

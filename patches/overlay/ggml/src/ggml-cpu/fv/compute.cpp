@@ -1,9 +1,11 @@
 // Runs consecutive fused nodes without going back to ggml's graph loop in between.
 #include "compute.h"
 
+#include "format-blocks.h"
 #include "format-ternary.h"
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
+#include "ggml-usable-cpus.h"
 #include "op-attention.h"
 #include "op-index.h"
 #include "op-linear.h"
@@ -27,7 +29,7 @@ template <class... Formats> struct format_list {
     }
 };
 
-using formats = format_list<ternary_format>;
+using formats = format_list<ternary_format, block_format>;
 
 template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
     switch (ggml_fv_op(ggml_fv_get_params(node).op)) {
@@ -76,8 +78,17 @@ void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory,
     }
 }
 
+// Taken as the library loads, before a thread pool binds this thread to one CPU.
+const int USABLE_CPUS = std::getenv("FV_OVERSUBSCRIBE") ? INT_MAX : ggml_usable_cpus();
+
 } // namespace
 } // namespace fv
+
+int ggml_fv_threads(const ggml_cgraph * graph, int wanted) {
+    const bool too_many =
+        wanted > fv::USABLE_CPUS && std::any_of(graph->nodes, graph->nodes + graph->n_nodes, ggml_fv_is_op);
+    return too_many ? fv::USABLE_CPUS : wanted;
+}
 
 size_t ggml_fv_work_size(const ggml_tensor * node, int n_threads) {
     if (!ggml_fv_is_op(node)) {

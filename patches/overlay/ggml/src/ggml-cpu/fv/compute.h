@@ -9,6 +9,9 @@ extern "C" {
 
 struct ggml_compute_params;
 
+// No more than the process has CPUs, if the graph holds any of ours: they wait by spinning.
+int ggml_fv_threads(const struct ggml_cgraph * graph, int wanted);
+
 // Scratch bytes for a node; 0 if it is not one of ours.
 size_t ggml_fv_work_size(const struct ggml_tensor * node, int n_threads);
 

@@ -17,11 +17,8 @@ class ternary_format {
         : work(work), cols(work.n_cols()), n_threads(memory.n_threads),
           // Reserved as for one thread, since fewer may start than were planned for.
           lookup_rows(lookup_pays(1) ? LOOKUP_TASK.strips * STRIP_ROWS : 0) {
-        const size_t n_inputs = work.n_inputs;
-        const bool   own      = work.inputs_are_private;
-
-        values = own ? memory.own<int8_t>(n_inputs * cols) : memory.shared<int8_t>(n_inputs * cols);
-        scales = own ? memory.own<fv_row_scale>(n_inputs) : memory.shared<fv_row_scale>(n_inputs);
+        values = work.input_memory<int8_t>(memory, cols);
+        scales = work.input_memory<fv_row_scale>(memory, 1);
         digits = memory.own<uint8_t>(work.n_inputs <= SMALL_BATCH ? 0 : size_t(TILED_TASK.strips) * STRIP_ROWS * cols);
         lookup_sums = memory.own<uint8_t>(lookup_rows * FV_LOOKUP_ROW_BYTES);
         for (int m = 0; m < work.n_matrices; ++m) {
@@ -40,7 +37,7 @@ class ternary_format {
 
     task_size prepare(team & threads, const fv_kernels & kernels) const {
         if (!looks_up(kernels)) {
-            return TILED_TASK;
+            return work.enough_tasks(TILED_TASK, threads.size);
         }
         threads.share(work.count_panels(work.n_matrices, TILED_TASK.strips), [&](int task) {
             const panel at = work.locate(task, TILED_TASK.strips);

@@ -35,6 +35,24 @@ struct linear_work {
 
     const uint8_t * weights(const panel & at) const { return row<uint8_t>(matrices[at.matrix], at.strip * strip_rows); }
 
+    template <class T> T * input_memory(scratch & memory, size_t for_each) const {
+        return inputs_are_private ? memory.own<T>(n_inputs * for_each) : memory.shared<T>(n_inputs * for_each);
+    }
+
+    // The largest tasks, up to `most`, that leave no thread much more than its share.
+    task_size enough_tasks(task_size most, int n_threads) const {
+        const auto too_few = [&] {
+            return ceil_div(n_rows, most.strips * strip_rows) * ceil_div(n_inputs, most.inputs) < 4 * n_threads;
+        };
+        while (n_threads > 1 && too_few() && most.inputs > 30 && n_inputs > 30) {
+            most.inputs -= 30; // a multiple of every tile
+        }
+        while (n_threads > 1 && too_few() && most.strips > 1) {
+            most.strips /= 2;
+        }
+        return most;
+    }
+
     int count_panels(int of_matrices, int strips) const {
         int count = 0;
         for (int m = 0; m < of_matrices; ++m) {

@@ -69,8 +69,8 @@ struct attend_op : op {
           split(n_tokens * n_bundles < 2 * memory.n_threads) {
         const size_t lists = split ? n_tokens : 1;
 
-        cells   = memory.own<int32_t>(lists * n_columns);
-        n_cells = memory.own<int>(lists);
+        cells   = shares_lists() ? memory.shared<int32_t>(lists * n_columns) : memory.own<int32_t>(n_columns);
+        n_cells = shares_lists() ? memory.shared<int>(lists) : memory.own<int>(1);
         scores  = memory.shared<float>(split ? lists * n_bundles * n_columns * FV_QUERIES : 0);
         weights = memory.own<float>(size_t(n_columns) * FV_QUERIES);
     }
@@ -92,12 +92,18 @@ struct attend_op : op {
     }
 
   private:
+    // For a single token each thread makes its own list, which saves a barrier.
+    bool shares_lists() const { return split && n_tokens > 1; }
+
     void run_split(team & threads, const fv_kernels & kernels) const {
-        int most = 0;
-        for (int t = 0; t < n_tokens; ++t) {
-            n_cells[t] = list_cells(t, cells + t * n_columns);
-            most       = std::max(most, n_cells[t]);
+        const auto list = [&](int t) { n_cells[t] = list_cells(t, cells + size_t(t) * n_columns); };
+        if (shares_lists()) {
+            threads.share(n_tokens, list);
+            threads.barrier();
+        } else {
+            list(0);
         }
+        const int  most      = *std::max_element(n_cells, n_cells + n_tokens);
         const auto scores_of = [&](int bundle) { return scores + size_t(bundle) * n_columns * FV_QUERIES; };
 
         // Long tasks, since each starts with nothing prefetched.

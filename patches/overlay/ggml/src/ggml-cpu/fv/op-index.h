@@ -48,9 +48,10 @@ class indexed_head_op : op {
           ordered(memory.own<float>(n_samples)), bars(memory.own<bar>(n_tokens)),
           mapped(memory.shared<float>(size_t(n_tokens) * index.bits)),
           keys(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
+          likeness(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           samples(memory.shared<float>(size_t(n_tokens) * n_samples)),
           leads(memory.shared<lead>(size_t(n_tokens) * n_parts * 2)),
-          errors(memory.shared<squares>(size_t(n_tokens) * n_parts)) {}
+          errors(memory.shared<misses>(size_t(n_tokens) * n_parts)) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
         map_states(threads, kernels);
@@ -67,6 +68,7 @@ class indexed_head_op : op {
         for (int t = 0; t < n_tokens; ++t) {
             bars[t] = second_bar(t, bars[t]);
         }
+        find_neighbours(threads, kernels);
         compute_between_bars(threads, kernels, 1);
         threads.barrier();
         for (int t = threads.thread; t < n_tokens; t += threads.size) {
@@ -81,6 +83,11 @@ class indexed_head_op : op {
     static constexpr float DOUBT = 1.5f; // from the last key computed to the logit that is trusted
     static constexpr float USUAL = 1.2f; // the first round's RMS error; past it, the reach grows in proportion
 
+    // A state can favour a direction that the codes miss, and then a family of like tokens is underestimated together,
+    // as the ways to close a string are in source code. One such error in the first round brings in the others.
+    static constexpr float SURPRISE   = 5.0f;
+    static constexpr int   NEIGHBOURS = 1024;
+
     static constexpr float LEAST_PROBABILITY = 8e-6f; // that a token's key must stand for
     static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
     static constexpr int   MOST_ROWS         = 32768; // only nonsense leaves much weight beyond so many
@@ -93,12 +100,21 @@ class indexed_head_op : op {
     struct bar {
         float low, high; // keys in [low, high) are computed
         float lowest;
-        float margin; // that this state's errors add to every key
+        float margin;   // that this state's errors add to every key
+        int   surprise; // the token whose neighbours are computed, or -1
+        float like;     // the least likeness of one
     };
 
-    struct squares {
-        float errors  = 0;
+    struct misses {
+        float errors  = 0; // squared
         float spreads = 0;
+        float worst   = SURPRISE;
+        int   token   = -1;
+
+        void add(const misses & other) {
+            const misses & worse = other.worst > worst ? other : *this;
+            *this                = {errors + other.errors, spreads + other.spreads, worse.worst, worse.token};
+        }
     };
 
     // The best of some exact logits, and the sum of exp(logit - best).
@@ -127,9 +143,10 @@ class indexed_head_op : op {
     bar *           bars;
     float *         mapped;
     float *         keys;
+    float *         likeness; // of each code to the surprise's
     float *         samples;
     lead *          leads;  // [state][round][part]
-    squares *       errors; // [state][part], from the first round
+    misses *        errors; // [state][part], from the first round
 
     const float * state(int t) const { return row(out->src[1], t); }
 
@@ -162,13 +179,18 @@ class indexed_head_op : op {
         });
     }
 
+    void multiply_codes(const fv_kernels & kernels, int t, int first, float * to) const {
+        kernels.code_logits(index.codes + size_t(first) * (index.bits / 8),
+                            std::min(TILE_TOKENS, padded_vocab - first) / FV_GROUP_TOKENS, index.bits / 8, queries + t,
+                            nullptr, 0, to);
+    }
+
     void estimate_tile(const fv_kernels & kernels, int t, int first, float offset) const {
         const int count = std::min(TILE_TOKENS, padded_vocab - first), real = std::min(count, index.n_vocab - first);
         float *   tile_keys = keys + size_t(t) * padded_vocab + first;
 
         alignas(FV_LINE) float values[TILE_TOKENS];
-        kernels.code_logits(index.codes + size_t(first) * (index.bits / 8), count / FV_GROUP_TOKENS, index.bits / 8,
-                            queries + t, nullptr, 0, values);
+        multiply_codes(kernels, t, first, values);
         const fv_estimate_terms terms = {
             index.prior + first, index.scale + first, index.spread + first, offset, LIFT, REACH};
         kernels.index_estimates(&terms, count, values, tile_keys);
@@ -177,10 +199,15 @@ class indexed_head_op : op {
         if (const float * bias = job.finish.bias) {
             std::transform(tile_keys, tile_keys + real, bias + first, tile_keys, std::plus<float>());
         }
-        std::fill(tile_keys + real, tile_keys + count, NAN); // which lies between no two bars
+        pad_and_sample(t, first, tile_keys);
+    }
+
+    void pad_and_sample(int t, int first, float * tile) const {
+        const int count = std::min(TILE_TOKENS, padded_vocab - first);
+        std::fill(tile + std::min(count, index.n_vocab - first), tile + count, NAN); // which lies between no two bars
         for (int at = 0; at < count; at += SAMPLE_EVERY) {
             const int   sample = (first + at) / SAMPLE_EVERY;
-            const float key    = tile_keys[at + (uint32_t(sample) * 0x9e3779b9u >> 16) % SAMPLE_EVERY];
+            const float key    = tile[at + (uint32_t(sample) * 0x9e3779b9u >> 16) % SAMPLE_EVERY];
 
             samples[size_t(t) * n_samples + sample] = std::isnan(key) ? -INFINITY : key;
         }
@@ -192,34 +219,73 @@ class indexed_head_op : op {
         std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
         std::nth_element(ordered, ordered + most, ordered + n_samples, std::greater<float>());
         std::nth_element(ordered, ordered + fewest, ordered + most, std::greater<float>());
-        return {ordered[fewest], INFINITY, ordered[most], 0};
-    }
-
-    float margin_of(int t) const {
-        squares sum;
-        std::for_each_n(errors + t * n_parts, n_parts,
-                        [&](const squares & part) { sum = {sum.errors + part.errors, sum.spreads + part.spreads}; });
-        const float excess = std::sqrt(sum.errors / sum.spreads) - USUAL;
-        return excess > 0 ? excess * REACH * index.typical_spread : 0;
+        return {ordered[fewest], INFINITY, ordered[most], 0, -1, 0};
     }
 
     bar second_bar(int t, const bar & first) const {
+        misses missed;
+        std::for_each_n(errors + t * n_parts, n_parts, [&](const misses & part) { missed.add(part); });
         const lead  best   = lead_of(t, 1);
-        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY), margin = margin_of(t);
+        const float excess = std::sqrt(missed.errors / missed.spreads) - USUAL;
+        const float margin = excess > 0 ? excess * REACH * index.typical_spread : 0;
+        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
         float       low = first.lowest, high = first.low;
         for (int halving = 0; halving < 16; ++halving) {
             const float middle                                             = (low + high) / 2;
             (job.finish.after_bias(middle + margin) < wanted ? low : high) = middle;
         }
-        return {high, first.low, first.lowest, margin};
+        return {high, first.low, first.lowest, margin, missed.token, 0};
     }
 
-    squares compare(int t, const int32_t * tokens, const float * products, int count) const {
-        squares sum;
+    void find_neighbours(team & threads, const fv_kernels & kernels) const {
+        if (std::all_of(bars, bars + n_tokens, [](const bar & each) { return each.surprise < 0; })) {
+            return;
+        }
+        const auto each_surprised = [&](auto use) {
+            for (int t = 0; t < n_tokens; ++t) {
+                if (bars[t].surprise >= 0) {
+                    use(t);
+                }
+            }
+        };
+        each_surprised([&](int t) {
+            float signs[FV_MAX_CODE_BITS];
+            fv_expand_code(index.codes, index.bits, bars[t].surprise, signs);
+            fv_prepare_code_query(signs, index.bits, 0, queries + t);
+        });
+        threads.share(ceil_div(padded_vocab, TILE_TOKENS), [&](int tile) {
+            const int first = tile * TILE_TOKENS;
+            each_surprised([&](int t) {
+                float * to = likeness + size_t(t) * padded_vocab + first;
+                multiply_codes(kernels, t, first, to);
+                pad_and_sample(t, first, to);
+            });
+        });
+        threads.barrier();
+        const int rank = std::min(NEIGHBOURS, index.fewest_rows() / 4) / SAMPLE_EVERY;
+        each_surprised([&](int t) {
+            std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
+            std::nth_element(ordered, ordered + std::min(rank, n_samples - 1), ordered + n_samples,
+                             std::greater<float>());
+            bars[t].like = ordered[std::min(rank, n_samples - 1)];
+        });
+    }
+
+    // Adds those that neither round's bars take.
+    int select_neighbours(const fv_kernels & kernels, int t, int first, int length, int32_t * tokens) const {
+        int32_t    near[PART_TOKENS];
+        const auto is_left = [&](int32_t token) { return keys[size_t(t) * padded_vocab + token] < bars[t].low; };
+        const int  count =
+            kernels.index_select(likeness + size_t(t) * padded_vocab, first, length, bars[t].like, INFINITY, near);
+        return int(std::copy_if(near, near + count, tokens, is_left) - tokens);
+    }
+
+    misses compare(int t, const int32_t * tokens, const float * products, int count) const {
+        misses sum;
         for (int i = 0; i < count; ++i) {
             const float spread = ggml_fp16_to_fp32(index.spread[tokens[i]]);
             const float error  = products[i] - (row(out, t)[tokens[i]] - LIFT * spread);
-            sum                = {sum.errors + error * error, sum.spreads + spread * spread};
+            sum.add({error * error, spread * spread, error / std::max(spread, index.typical_spread), tokens[i]});
         }
         return sum;
     }
@@ -231,9 +297,13 @@ class indexed_head_op : op {
             for (int t = 0; t < n_tokens; ++t) {
                 int32_t   tokens[PART_TOKENS];
                 float     products[PART_TOKENS];
-                const int length = bars[t].low < bars[t].high ? std::min(PART_TOKENS, padded_vocab - first) : 0;
-                const int count  = kernels.index_select(keys + size_t(t) * padded_vocab, first, length, bars[t].low,
-                                                        bars[t].high, tokens);
+                const int length = std::min(PART_TOKENS, padded_vocab - first);
+                int       count =
+                    kernels.index_select(keys + size_t(t) * padded_vocab, first,
+                                         bars[t].low < bars[t].high ? length : 0, bars[t].low, bars[t].high, tokens);
+                if (bars[t].surprise >= 0) {
+                    count += select_neighbours(kernels, t, first, length, tokens + count);
+                }
                 head.scattered(t, tokens, count, products);
                 if (round == 0) {
                     errors[t * n_parts + part] = compare(t, tokens, products, count);

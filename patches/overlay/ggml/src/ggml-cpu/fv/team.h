@@ -38,10 +38,10 @@ class team {
     const int size;
 
     explicit team(scratch & memory)
-        : thread(memory.thread), size(memory.n_threads), counters(memory.shared<counter>(1 + 2 * size)) {}
+        : thread(memory.thread), size(memory.n_threads), counters(memory.shared<counter>(N_COUNTERS * size)) {}
 
     // One thread calls this, and ggml's own barrier follows, before anything else is used.
-    void reset() { std::uninitialized_value_construct_n(counters, 1 + 2 * size); }
+    void reset() { std::uninitialized_value_construct_n(counters, N_COUNTERS * size); }
 
     int first_task(int n_tasks, int owner) const { return int(int64_t(n_tasks) * owner / size); }
 
@@ -76,14 +76,47 @@ class team {
         wanted_end = weights + std::min(n_bytes, MOST_PREFETCHED);
     }
 
-    // OpenMP's barrier makes a system call, which costs as much as a small node does.
+    // OpenMP's barrier makes a system call, which costs as much as a small node does. Here each line is written by one
+    // thread, once: a group's first thread gathers its members' arrivals, and all wait for the groups.
     void barrier() {
         ++phase;
         tasks_taken(phase, thread).store(0, std::memory_order_relaxed);
-        auto & arrived = counters[0].value;
-        arrived.fetch_add(1, std::memory_order_acq_rel);
+        const int group = size > GROUP ? GROUP : 1;
+        for (int member = thread + 1; thread % group == 0 && member < std::min(thread + group, size); ++member) {
+            wait_for(member);
+        }
+        arrival(thread).store(phase, std::memory_order_release);
         prefetch(LINES_PER_BARRIER);
-        for (int spins = 0; arrived.load(std::memory_order_acquire) < phase * size;) {
+        for (int first = 0; first < size; first += group) {
+            wait_for(first);
+        }
+    }
+
+  private:
+    struct alignas(FV_LINE) counter {
+        std::atomic<unsigned> value;
+    };
+
+    static constexpr int    N_COUNTERS         = 3; // for each thread
+    static constexpr int    GROUP              = 8;
+    static constexpr size_t MOST_PREFETCHED    = 128 * 1024;
+    static constexpr int    LINES_PER_BARRIER  = 32;
+    static constexpr int    LINES_PER_SPIN     = 4;
+    static constexpr int    SPINS_BEFORE_YIELD = 1000;
+
+    counter *       counters; // each thread's last barrier, then its task count for even and for odd phases
+    unsigned        phase      = 0;
+    const uint8_t * wanted     = nullptr;
+    const uint8_t * wanted_end = nullptr;
+
+    std::atomic<unsigned> & tasks_taken(unsigned in_phase, int owner) {
+        return counters[(1 + in_phase % 2) * size + owner].value;
+    }
+
+    std::atomic<unsigned> & arrival(int of) { return counters[of].value; }
+
+    void wait_for(int other) {
+        for (int spins = 0; arrival(other).load(std::memory_order_acquire) < phase;) {
             if (wanted < wanted_end) {
                 prefetch(LINES_PER_SPIN);
             } else if (spins < SPINS_BEFORE_YIELD) {
@@ -93,25 +126,6 @@ class team {
                 std::this_thread::yield();
             }
         }
-    }
-
-  private:
-    struct alignas(FV_LINE) counter {
-        std::atomic<unsigned> value;
-    };
-
-    static constexpr size_t MOST_PREFETCHED    = 128 * 1024;
-    static constexpr int    LINES_PER_BARRIER  = 32;
-    static constexpr int    LINES_PER_SPIN     = 4;
-    static constexpr int    SPINS_BEFORE_YIELD = 1000;
-
-    counter *       counters; // arrivals, then each thread's task count for even and odd phases
-    unsigned        phase      = 0;
-    const uint8_t * wanted     = nullptr;
-    const uint8_t * wanted_end = nullptr;
-
-    std::atomic<unsigned> & tasks_taken(unsigned in_phase, int owner) {
-        return counters[1 + in_phase % 2 * size + owner].value;
     }
 
     void prefetch(int lines) {

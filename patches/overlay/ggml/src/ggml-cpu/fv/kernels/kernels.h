@@ -20,6 +20,8 @@ constexpr int FV_TABLE_BIAS    = 2047; // makes an entry unsigned
 constexpr float FV_NORM_EPS = 1e-6f;
 constexpr float FV_MIN_PEAK = 1e-5f;
 
+constexpr float FV_MIN_BLOCK_PEAK = 1e-20f; // only keeps a block of zeros from dividing by zero
+
 enum fv_activation { FV_GELU, FV_SILU, FV_SQUARED_RELU };
 
 enum fv_packing { FV_2BIT, FV_1P6BIT };
@@ -82,10 +84,12 @@ struct fv_lookup {
                    float * y, size_t y_stride, void * scratch);
 };
 
-// Two of ggml's own types: blocks of 32 weights, each opening with an f16 scale.
-enum fv_block_type { FV_Q5_0, FV_Q8_0 };
+// Some of ggml's own types: blocks of 32 weights, each opening with an f16 scale.
+enum fv_block_type { FV_Q5_0, FV_Q8_0, FV_Q4_0 };
 
-constexpr int FV_BLOCK_TYPE_BYTES[] = {22, 34};
+constexpr int FV_BLOCK_TYPE_BYTES[]  = {22, 34, 18};
+constexpr int FV_BLOCK_VALUES        = 32;
+constexpr int FV_BLOCK_SCRATCH_BYTES = 36 * FV_LINE; // for each block of a row
 
 struct alignas(FV_LINE) fv_block_input {
     int8_t  values[32];
@@ -137,8 +141,14 @@ struct fv_kernels {
     // Null unless it beats digit_matmul.
     const fv_lookup * lookup;
 
-    // Null on Arm, where ggml's sums run in another order.
+    // The bits that ggml gives for Q5_0 and Q8_0. Null on Arm, where its sums run in another order.
     fv_block_dot block_dot[2];
+
+    // One int8 step for each block.
+    void (*quantize_blocks)(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales);
+    // Q8_0 and Q4_0, for whole strips and inputs with a scale for each block. `scratch` is line-aligned.
+    void (*block_matmul[3])(const uint8_t * rows, int n_rows, const fv_inputs * x, float * y, size_t y_stride,
+                            void * scratch);
 };
 
 extern "C" {

@@ -47,6 +47,20 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(float32x4_t(values))));
 }
 
+// Sixteen bytes of each of LANES rows, as four vectors with four bytes of every row.
+FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)[4]) {
+    const uint32x4x2_t even = vzipq_u32(load<uint32x4_t>(from), load<uint32x4_t>(from + 2 * stride));
+    const uint32x4x2_t odd  = vzipq_u32(load<uint32x4_t>(from + stride), load<uint32x4_t>(from + 3 * stride));
+    FV_UNROLL
+    for (int i = 0; i < 4; ++i) {
+        quads[i] = u8v(vzipq_u32(even.val[i / 2], odd.val[i / 2]).val[i % 2]);
+    }
+}
+
+FV_INLINE float largest_lane(f32v values) {
+    return vmaxvq_f32(float32x4_t(values));
+}
+
 FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
     vst1q_f32(sums, vpaddq_f32(vpaddq_f32(float32x4_t(a), float32x4_t(b)), vpaddq_f32(float32x4_t(c), float32x4_t(d))));
 }

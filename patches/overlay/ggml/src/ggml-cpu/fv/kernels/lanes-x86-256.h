@@ -51,6 +51,29 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
     store(to, _mm256_cvtps_ph(__m256(values), _MM_FROUND_TO_NEAREST_INT));
 }
 
+// Sixteen bytes of each of LANES rows, as four vectors with four bytes of every row.
+FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)[4]) {
+    __m256i rows[4];
+    FV_UNROLL
+    for (int r = 0; r < 4; ++r) {
+        rows[r] = _mm256_inserti128_si256(_mm256_castsi128_si256(load<__m128i>(from + r * stride)),
+                                          load<__m128i>(from + (r + 4) * stride), 1);
+    }
+    const __m256i low[2]  = {_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])};
+    const __m256i high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])};
+
+    quads[0] = u8v(_mm256_unpacklo_epi64(low[0], low[1]));
+    quads[1] = u8v(_mm256_unpackhi_epi64(low[0], low[1]));
+    quads[2] = u8v(_mm256_unpacklo_epi64(high[0], high[1]));
+    quads[3] = u8v(_mm256_unpackhi_epi64(high[0], high[1]));
+}
+
+FV_INLINE float largest_lane(f32v values) {
+    const __m128 four = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+    const __m128 two  = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
 FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
     const __m256 mixed = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
     store(sums, _mm_add_ps(_mm256_castps256_ps128(mixed), _mm256_extractf128_ps(mixed, 1)));

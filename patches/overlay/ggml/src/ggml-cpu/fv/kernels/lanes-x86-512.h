@@ -56,6 +56,35 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
     store(to, _mm512_cvtps_ph(__m512(values), _MM_FROUND_TO_NEAREST_INT));
 }
 
+// Sixteen bytes of each of LANES rows, as four vectors with four bytes of every row.
+FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)[4]) {
+    __m512i rows[4];
+    FV_UNROLL
+    for (int r = 0; r < 4; ++r) {
+        rows[r] = _mm512_broadcast_i32x4(load<__m128i>(from + r * stride));
+        FV_UNROLL
+        for (int part = 1; part < 4; ++part) {
+            rows[r] = _mm512_mask_broadcast_i32x4(rows[r], __mmask16(15 << 4 * part),
+                                                  load<__m128i>(from + (r + 4 * part) * stride));
+        }
+    }
+    const __m512i low[2]  = {_mm512_unpacklo_epi32(rows[0], rows[1]), _mm512_unpacklo_epi32(rows[2], rows[3])};
+    const __m512i high[2] = {_mm512_unpackhi_epi32(rows[0], rows[1]), _mm512_unpackhi_epi32(rows[2], rows[3])};
+
+    quads[0] = u8v(_mm512_unpacklo_epi64(low[0], low[1]));
+    quads[1] = u8v(_mm512_unpackhi_epi64(low[0], low[1]));
+    quads[2] = u8v(_mm512_unpacklo_epi64(high[0], high[1]));
+    quads[3] = u8v(_mm512_unpackhi_epi64(high[0], high[1]));
+}
+
+FV_INLINE float largest_lane(f32v values) {
+    const __m256 eight = _mm256_max_ps(_mm512_castps512_ps256(values),
+                                       _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(values), 1)));
+    const __m128 four  = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two   = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
 FV_INLINE void sum_each(f32v a, f32v b, f32v c, f32v d, float * sums) {
     const __m512 ab    = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
     const __m512 cd    = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 namespace {
 
@@ -185,6 +186,9 @@ template <fv_block_type TYPE> int block_weight(const uint8_t * block, int i) {
     if (TYPE == FV_Q8_0) {
         return int8_t(block[2 + i]);
     }
+    if (TYPE == FV_Q4_0) {
+        return (block[2 + i % 16] >> (i / 16 * 4) & 15) - 8;
+    }
     return (block[6 + i % 16] >> (i / 16 * 4) & 15) + (block[2 + i / 8] >> (i % 8) & 1) * 16 - 16;
 }
 
@@ -204,6 +208,39 @@ void block_dot(const uint8_t * block, int n_rows, int n_blocks, const fv_block_i
             }
         }
         y[r] = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    }
+}
+
+void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
+    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES) {
+        float peak = FV_MIN_BLOCK_PEAK;
+        for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
+            peak = std::max(peak, std::fabs(x[i]));
+        }
+        scales[b] = {peak / 127, 0};
+        for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
+            scales[b].sum += * q++ = int8_t(std::lrint(double(x[i]) * (127 / peak)));
+        }
+    }
+}
+
+template <fv_block_type TYPE>
+void block_matmul(const uint8_t * block, int n_rows, const fv_inputs * x, float * y, size_t y_stride, void *) {
+    const int n_blocks = x->cols / FV_BLOCK_VALUES;
+    for (int r = 0; r < n_rows; ++r) {
+        for (int b = 0; b < n_blocks; ++b, block += FV_BLOCK_TYPE_BYTES[TYPE]) {
+            int8_t weights[FV_BLOCK_VALUES];
+            for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
+                weights[i] = int8_t(block_weight<TYPE>(block, i));
+            }
+            const float scale = float_of(uint16_t(block[0] | block[1] << 8));
+            for (int t = 0; t < x->count; ++t) {
+                const int8_t * values = x->values + size_t(t) * x->cols + b * FV_BLOCK_VALUES;
+                const int      sum    = std::inner_product(weights, weights + FV_BLOCK_VALUES, values, 0);
+                float &        output = y[t * y_stride + r];
+                output                = (b ? output : 0) + float(sum) * (scale * x->scales[t * n_blocks + b].step);
+            }
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include "table.h"
 #include "vector-attention.h"
+#include "vector-blocks.h"
 #include "vector-codes.h"
 #include "vector-index.h"
 #include "vector-rows.h"

@@ -89,10 +89,7 @@ fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t *
     const float norm  = with_norm ? inverse_rms(x, n, FV_NORM_EPS) : 1;
     f32v        peaks = {};
     each_part(n, [&](auto part) FV_LAMBDA { peaks = larger(peaks, magnitude(part.get(x))); });
-    float peak = 0;
-    for (int i = 0; i < LANES; ++i) {
-        peak = peaks[i] > peak ? peaks[i] : peak;
-    }
+    const float peak     = largest_lane(peaks);
     const float step     = (peak * norm < FV_MIN_PEAK ? FV_MIN_PEAK : peak * norm) / 127;
     const float per_step = norm / step;
 
@@ -108,6 +105,26 @@ fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t *
         sum += sums[i];
     }
     return {step, int32_t(sum)};
+}
+
+void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
+    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES, q += FV_BLOCK_VALUES) {
+        f32v peaks = splat(FV_MIN_BLOCK_PEAK);
+        FV_UNROLL
+        for (int at = 0; at < FV_BLOCK_VALUES; at += LANES) {
+            peaks = larger(peaks, magnitude(load<f32v>(x + at)));
+        }
+        const float peak = largest_lane(peaks), per_step = 127 / peak;
+
+        f32v sums = {};
+        FV_UNROLL
+        for (int at = 0; at < FV_BLOCK_VALUES; at += LANES) {
+            const f32v rounded = load<f32v>(x + at) * per_step + ROUNDER;
+            sums += rounded - ROUNDER;
+            store_bytes_narrowed(q + at, i32v(u32v(rounded) - u32v(splat(ROUNDER))));
+        }
+        scales[b] = {peak * (1.0f / 127), int32_t(sum_lanes(sums))};
+    }
 }
 
 template <fv_activation KIND> void gate_mul(const float * gate, const float * up, int n, float * y) {

@@ -1,0 +1,189 @@
+// Products with ggml's Q8_0 and Q4_0 rows. Blocks are transposed as they are read, so that a 32-bit lane holds four
+// weights of one row, as in a ternary strip. A block's sum is an exact integer, and a row adds its blocks in order.
+#pragma once
+
+#include "isa.h"
+
+namespace {
+
+// Sixteen-bit sums can take a block of nibbles but not of bytes, so there a byte goes as two planes of nibbles.
+template <fv_block_type TYPE> constexpr int PLANES = TYPE == FV_Q8_0 && DOT_IS_NARROW ? 2 : 1;
+
+// What `dot` is given is a weight plus this.
+template <fv_block_type TYPE>
+constexpr int WEIGHT_BIAS = TYPE == FV_Q4_0                       ? 8
+                            : DOT_IS_NARROW || DOT_TAKES_ANY_BYTE ? 128
+                                                                  : 0;
+
+constexpr int BLOCK_QUADS = FV_BLOCK_VALUES / 4;
+
+// Calls use(quad, plane, weights) for one block of LANES rows.
+template <fv_block_type TYPE, class F> FV_INLINE void each_block_quad(const uint8_t * block, size_t stride, F use) {
+    FV_UNROLL
+    for (int half = 0; half < (TYPE == FV_Q8_0 ? 2 : 1); ++half) {
+        u8v quads[4];
+        load_transposed(block + sizeof(uint16_t) + 16 * half, stride, quads);
+        FV_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            const u8v bytes = TYPE == FV_Q8_0 ? quads[i] ^ uint8_t(WEIGHT_BIAS<TYPE>) : quads[i];
+            if constexpr (TYPE == FV_Q4_0) {
+                use(i, 0, bytes & 15);
+                use(4 + i, 0, shift_bytes<4>(bytes) & 15);
+            } else if constexpr (PLANES<TYPE> == 2) {
+                use(4 * half + i, 0, bytes & 15);
+                use(4 * half + i, 1, shift_bytes<4>(bytes) & 15);
+            } else {
+                use(4 * half + i, 0, bytes);
+            }
+        }
+    }
+}
+
+FV_INLINE f32v block_scales(const uint8_t * block, size_t stride) {
+    typedef uint16_t halves __attribute__((vector_size(WIDTH / 2)));
+
+    halves scales = {};
+    FV_UNROLL
+    for (int r = 0; r < LANES; ++r) {
+        scales[r] = load<uint16_t>(block + r * stride);
+    }
+    uint16_t stored[LANES];
+    store(stored, scales);
+    return load_halves(stored);
+}
+
+// The rows are read side by side, so each block fetches its share of those that follow, in their own order.
+template <fv_block_type TYPE> FV_INLINE void prefetch_rows(const uint8_t * rows, size_t stride, int block) {
+    constexpr int BYTES = LANES * FV_BLOCK_TYPE_BYTES[TYPE];
+    FV_UNROLL
+    for (int at = 0; at < BYTES; at += FV_LINE) {
+        __builtin_prefetch(
+            reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(rows) + LANES * stride + block * BYTES + at));
+    }
+}
+
+template <fv_block_type TYPE>
+FV_INLINE void add_block(f32v & sums, const accumulator * planes, f32v scales, const fv_row_scale & input) {
+    i32v total = widen(planes[0]) - WEIGHT_BIAS<TYPE> * input.sum;
+    if constexpr (PLANES<TYPE> == 2) {
+        total += i32v(u32v(widen(planes[1])) << 4);
+    }
+    sums += __builtin_convertvector(total, f32v) * (scales * input.step);
+}
+
+template <fv_block_type TYPE, int INPUTS>
+FV_INLINE void direct_rows(const uint8_t * rows, const fv_inputs & x, float * y, size_t y_stride) {
+    const int    n_blocks = x.cols / FV_BLOCK_VALUES;
+    const size_t cols = x.cols, stride = size_t(n_blocks) * FV_BLOCK_TYPE_BYTES[TYPE];
+
+    f32v sums[INPUTS] = {};
+    for (int b = 0; b < n_blocks; ++b) {
+        const uint8_t * block = rows + b * FV_BLOCK_TYPE_BYTES[TYPE];
+        prefetch_rows<TYPE>(rows, stride, b);
+        accumulator acc[INPUTS][PLANES<TYPE>] = {};
+        each_block_quad<TYPE>(block, stride, [&](int quad, int plane, u8v weights) FV_LAMBDA {
+            FV_UNROLL
+            for (int t = 0; t < INPUTS; ++t) {
+                dot(acc[t][plane], weights, splat_quad(x.values + t * cols + b * FV_BLOCK_VALUES + 4 * quad));
+            }
+        });
+        const f32v scales = block_scales(block, stride);
+        FV_UNROLL
+        for (int t = 0; t < INPUTS; ++t) {
+            add_block<TYPE>(sums[t], acc[t], scales, x.scales[t * n_blocks + b]);
+        }
+    }
+    FV_UNROLL
+    for (int t = 0; t < INPUTS; ++t) {
+        store(y + t * y_stride, sums[t]);
+    }
+}
+
+// One block of VECTORS times LANES rows, ready to multiply.
+template <fv_block_type TYPE, int VECTORS> struct unpacked_block {
+    f32v scales[VECTORS];
+    u8v  weights[BLOCK_QUADS][VECTORS][PLANES<TYPE>];
+};
+
+template <fv_block_type TYPE, int VECTORS, int INPUTS>
+void block_tile(const unpacked_block<TYPE, VECTORS> * blocks, const fv_inputs x, float * y, size_t y_stride) {
+    const int    n_blocks = x.cols / FV_BLOCK_VALUES;
+    const size_t cols     = x.cols;
+
+    f32v sums[INPUTS][VECTORS] = {};
+    for (int b = 0; b < n_blocks; ++b) {
+        accumulator acc[INPUTS][VECTORS][PLANES<TYPE>] = {};
+        FV_UNROLL
+        for (int quad = 0; quad < BLOCK_QUADS; ++quad) {
+            FV_UNROLL
+            for (int t = 0; t < INPUTS; ++t) {
+                const u8v values = splat_quad(x.values + t * cols + b * FV_BLOCK_VALUES + 4 * quad);
+                FV_UNROLL
+                for (int i = 0; i < VECTORS * PLANES<TYPE>; ++i) {
+                    const int v = i / PLANES<TYPE>, plane = i % PLANES<TYPE>;
+                    dot(acc[t][v][plane], blocks[b].weights[quad][v][plane], values);
+                }
+            }
+        }
+        FV_UNROLL
+        for (int i = 0; i < INPUTS * VECTORS; ++i) {
+            const int t = i / VECTORS, v = i % VECTORS;
+            add_block<TYPE>(sums[t][v], acc[t][v], blocks[b].scales[v], x.scales[t * n_blocks + b]);
+        }
+    }
+    FV_UNROLL
+    for (int i = 0; i < INPUTS * VECTORS; ++i) {
+        store(y + i / VECTORS * y_stride + i % VECTORS * LANES, sums[i / VECTORS][i % VECTORS]);
+    }
+}
+
+template <fv_block_type TYPE, int VECTORS>
+void tiled_rows(const uint8_t * rows, const fv_inputs & x, float * y, size_t y_stride, void * scratch) {
+    static_assert(sizeof(unpacked_block<TYPE, VECTORS>) <= FV_BLOCK_SCRATCH_BYTES);
+
+    const int    n_blocks = x.cols / FV_BLOCK_VALUES;
+    const size_t stride   = size_t(n_blocks) * FV_BLOCK_TYPE_BYTES[TYPE];
+    auto *       blocks   = static_cast<unpacked_block<TYPE, VECTORS> *>(scratch);
+    for (int v = 0; v < VECTORS; ++v, rows += LANES * stride) {
+        for (int b = 0; b < n_blocks; ++b) {
+            const uint8_t * block = rows + b * FV_BLOCK_TYPE_BYTES[TYPE];
+            prefetch_rows<TYPE>(rows, stride, b);
+            blocks[b].scales[v] = block_scales(block, stride);
+            each_block_quad<TYPE>(block, stride, [&](int quad, int plane, u8v weights) FV_LAMBDA {
+                blocks[b].weights[quad][v][plane] = weights;
+            });
+        }
+    }
+    for (int t = 0; t < x.count; t += TILE_INPUTS) {
+        const int       count = x.count - t < TILE_INPUTS ? x.count - t : TILE_INPUTS;
+        const fv_inputs tile  = {x.values + size_t(t) * x.cols, x.scales + t * n_blocks, x.cols, count};
+        with_constant<TILE_INPUTS>(count, [&](auto inputs) FV_LAMBDA {
+            block_tile<TYPE, VECTORS, decltype(inputs)::value>(blocks, tile, y + t * y_stride, y_stride);
+        });
+    }
+}
+
+template <fv_block_type TYPE>
+void block_matmul(const uint8_t * rows, int n_rows, const fv_inputs * inputs, float * y, size_t y_stride,
+                  void * scratch) {
+    constexpr int VECTORS = TILE_STRIPS * PARTS / PLANES<TYPE>;
+
+    const fv_inputs x      = *inputs;
+    const size_t    stride = size_t(x.cols / FV_BLOCK_VALUES) * FV_BLOCK_TYPE_BYTES[TYPE];
+    for (int r = 0; r < n_rows;) {
+        const bool whole = x.count > FV_DIRECT_BATCH && n_rows - r >= VECTORS * LANES;
+        if (x.count <= FV_DIRECT_BATCH) {
+            with_constant<FV_DIRECT_BATCH>(x.count, [&](auto count) FV_LAMBDA {
+                direct_rows<TYPE, decltype(count)::value>(rows + r * stride, x, y + r, y_stride);
+            });
+        } else {
+            // Only tiles of several strips can leave a remainder.
+            constexpr int FEWEST = VECTORS > PARTS ? 1 : VECTORS;
+            (whole ? tiled_rows<TYPE, VECTORS> : tiled_rows<TYPE, FEWEST>)(rows + r * stride, x, y + r, y_stride,
+                                                                           scratch);
+        }
+        r += whole ? VECTORS * LANES : LANES;
+    }
+}
+
+} // namespace

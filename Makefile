@@ -10,7 +10,7 @@ PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --n
 OUR_C := $(shell find patches/overlay tests -name '*.cpp' -o -name '*.h')
 PYTEST := $(VENV)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test quick lint format build
+.PHONY: demo test quick platforms lint format build wheel
 
 demo: build
 	examples/demo.sh demo
@@ -23,7 +23,12 @@ test:
 
 quick: lint
 	$(VENV)/bin/fv build
-	$(PYTEST) --quiet -m 'not slow'
+	$(PYTEST) --quiet -m 'not slow and not platforms'
+
+# The wheels, Clang, Arm and MinGW. Their builds would not fit in the usual run.
+platforms: wheel $(VENV)/test-ready
+	.ci/system-packages platforms
+	$(VENV)/bin/python -m pytest -m platforms
 
 lint: $(VENV)/test-ready
 	$(VENV)/bin/ruff check .
@@ -38,6 +43,15 @@ format: $(VENV)/test-ready
 build: $(VENV)/ready
 	$(VENV)/bin/fv build
 	$(VENV)/bin/fv build --stock
+
+# It has an environment of its own, which needs no torch.
+wheel:
+	$(PYTHON) -m venv build/tools
+	build/tools/bin/python -m pip install --quiet --disable-pip-version-check build auditwheel patchelf
+	rm -rf build/wheel dist/frozen_vocab*.whl
+	build/tools/bin/python -m build --wheel wheels/core --outdir build/wheel
+	PATH="$(abspath build/tools/bin):$$PATH" auditwheel repair build/wheel/*.whl --wheel-dir dist
+	build/tools/bin/python -m build --wheel wheels/full --outdir dist
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,12 +1,17 @@
 """Runs a frozen-vocabulary model through the llama-cpp-python bindings, which load our build of the library.
 
     CMAKE_ARGS=-DLLAMA_BUILD=OFF pip install llama-cpp-python==0.3.38
-    LLAMA_CPP_LIB_PATH="$(fv build)" python examples/llama_cpp_python.py c.gguf "The water cycle"
+    python examples/llama_cpp_python.py c.gguf "The water cycle"
 
 That version's bindings match the pinned llama.cpp; other versions may not.
 """
 
+import os
 import sys
+
+import frozen_vocab
+
+os.environ["LLAMA_CPP_LIB_PATH"] = str(frozen_vocab.library_path())  # the bindings read it as they are imported
 
 from llama_cpp import Llama
 

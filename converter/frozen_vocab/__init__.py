@@ -4,8 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import FrozenVocabError
+from .errors import explaining_missing_packages as _explaining_missing_packages
+
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from .building.build import library_path
     from .export.write import convert
     from .formats.index_file import IndexInfo
     from .indexing.make import IndexReport, index
@@ -24,12 +28,14 @@ __all__ = [
     "convert",
     "index",
     "inspect",
+    "library_path",
     "read_tensor",
     "verify",
 ]
 
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
+    "library_path": ".building.build",
     "convert": ".export.write",
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
@@ -42,4 +48,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    with _explaining_missing_packages():
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -5,6 +5,20 @@ import errno
 import unicodedata
 from collections.abc import Iterator
 
+# The dependencies that frozen-vocab has and frozen-vocab-core lacks. The wheels are split by this list.
+HEAVY_PACKAGES = (
+    "accelerate",
+    "cmake",
+    "matplotlib",
+    "ninja",
+    "pip",
+    "pyarrow",
+    "scipy",
+    "tokenizers",
+    "torch",
+    "transformers",
+)
+
 _BIDI_CONTROLS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 
 
@@ -28,6 +42,18 @@ def reading(what: object, kind: str) -> Iterator[None]:
             raise FrozenVocabError(f"{what} cannot be read: {error.strerror}.") from error
         raise FrozenVocabError(
             f"{what} cannot be read as {kind} ({first_line(error)}). If it is damaged or cut short, fetch it again."
+        ) from error
+
+
+@contextlib.contextmanager
+def explaining_missing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in HEAVY_PACKAGES:
+            raise
+        raise FrozenVocabError(
+            f"This needs {error.name}, which frozen-vocab-core leaves out. Run `pip install frozen-vocab`."
         ) from error
 
 

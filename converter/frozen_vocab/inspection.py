@@ -46,6 +46,7 @@ class ModelInfo:
     family: str | None = None  # for another project's file, its architecture
     body: str = "float"  # or "ternary"
     vocabulary: str = "learned"  # or "codes"
+    donor: str | None = None  # the model that the codes came from
 
 
 def design_of(file: GgufFile) -> Design:
@@ -103,6 +104,7 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         family=_family_of(file),
         body=design.body,
         vocabulary=design.vocabulary,
+        donor=file.metadata.get("general.base_model.0.name") if design.has_codes else None,
     )
 
 

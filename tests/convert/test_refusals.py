@@ -81,7 +81,9 @@ def test_an_old_protobuf_is_not_blamed_on_the_file(tmp_path, refused, monkeypatc
 
 def test_the_protobuf_that_we_ask_for_runs_sentencepiece():
     source = (Path(sentencepiece.__file__).parent / "sentencepiece_model_pb2.py").read_text()
-    (asked,) = map(Requirement, re.findall('"(protobuf.*?)"', (Path(__file__).parents[2] / "pyproject.toml").read_text()))
+    (asked,) = map(
+        Requirement, re.findall('"(protobuf.*?)"', (Path(__file__).parents[2] / "pyproject.toml").read_text())
+    )
     major = int(re.search(r"Protobuf Python Version: (\d+)", source)[1])
     assert f"{major - 1}.999" not in asked.specifier
 

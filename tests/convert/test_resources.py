@@ -11,8 +11,9 @@ from dataclasses import replace
 
 import pytest
 from frozen_vocab.design.paper import PAPER
+from frozen_vocab.errors import HEAVY_PACKAGES
 from support.commands import FV, peak_megabytes, run
-from support.tiny import TOKENS, byte_level_json
+from support.tiny import TOKENS, byte_level_json, write_folder
 
 pytestmark = pytest.mark.slow
 
@@ -68,9 +69,25 @@ def test_running_out_of_room_leaves_the_earlier_output(tiny_folder, tmp_path, ro
     assert output.read_text() == "earlier"
 
 
-def test_light_commands_do_not_import_torch(tiny_folder, tiny_gguf, tmp_path):
-    for arguments in (["--help"], ["inspect", tiny_gguf("C")], ["convert", tiny_folder("C"), tmp_path / "c.gguf"]):
-        report = run(sys.executable, "-X", "importtime", "-m", "frozen_vocab", *arguments).stderr
-        imported = {line.split("|")[-1].strip() for line in report.splitlines()}
-        assert "click" in imported
-        assert not imported & {"torch", "transformers"}
+WITHOUT_HEAVY = (
+    f"import sys; sys.modules.update(dict.fromkeys({HEAVY_PACKAGES})); from frozen_vocab.cli.main import main; main()"
+)
+
+
+def test_light_commands_need_no_heavy_package(tiny_gguf, indexed, tmp_path):
+    source, model = write_folder(tmp_path, "A", tokenizer="tokenizer.model"), tmp_path / "a.gguf"
+    for arguments in (
+        ["--help"],
+        ["--version"],
+        ["convert", source, model],
+        ["convert", write_folder(tmp_path / "c", "C"), tmp_path / "c.gguf"],
+        ["index", indexed(), "-o", tmp_path / "index"],
+        ["inspect", tiny_gguf("C")],
+        ["run", model, "-p", "a", "-n", 1],
+    ):
+        assert run(sys.executable, "-c", WITHOUT_HEAVY, *arguments).stdout
+
+
+def test_a_heavy_command_says_what_to_install(tiny_folder, tiny_gguf):
+    result = run(sys.executable, "-c", WITHOUT_HEAVY, "verify", tiny_folder("C"), tiny_gguf("C"), check=False)
+    assert result.stderr.endswith("leaves out. Run `pip install frozen-vocab`.\n")

@@ -249,4 +249,6 @@ def test_name_and_licence_reach_the_gguf(tmp_path, tiny_folder):
     info = json.loads(fv("inspect", tmp_path / "c.gguf", "--json").stdout)
     assert (info["name"], info["license"], info["arm"]) == ("my model", "cc-by-nc-4.0", "C")
     assert info["parts"]["codes"] == 640 * 128 // 8
+    fv("convert", folder, tmp_path / "named.gguf", "--name", "Another", "--license", "mit")
+    assert (inspect(tmp_path / "named.gguf").name, inspect(tmp_path / "named.gguf").license) == ("Another", "mit")
     assert "blk.1.ffn_down.weight" in fv("inspect", tmp_path / "c.gguf", "--tensors").stdout

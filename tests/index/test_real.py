@@ -4,13 +4,14 @@ import json
 import os
 import re
 
+import frozen_vocab
 import numpy as np
 import pytest
 from frozen_vocab.runtime.probe import Probe
 from frozen_vocab.runtime.server import serving
 from support import real
 from support.commands import FV, peak_megabytes, run
-from support.indexed import divergences, index_of
+from support.indexed import divergences, index_of, logits_of
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +46,31 @@ def test_size_and_quality(real_indexed, name):
             assert 0 < divergences(found, wanted).mean() <= 0.005, kind
             same += list(found.argmax(1) == wanted.argmax(1))
     assert np.mean(same) >= 0.998
+
+
+def test_like_tokens_that_the_codes_miss_together(real_indexed):
+    """The ways to close a list of strings lie many spreads above their estimates."""
+    model = real_indexed("gemma")
+    with Probe(model, context=1) as probe:
+        ids = probe.encode('import re\n\n__all__ = ["Error", "reader", "writer", "Dialect", "excel"]', as_prompt=True)
+    assert divergences(logits_of(model, ids, index_of(model)), logits_of(model, ids)).max() < 0.02
+
+
+def test_a_long_prompt_goes_through_our_layers(tools, tmp_path):
+    run(tools / "llama-quantize", "--allow-requantize", real.gemma_gguf(), model := tmp_path / "q8.gguf", "Q8_0")
+    frozen_vocab.index(model)
+    text, answers = real.held_out_texts()["English"].read_text("utf-8"), []
+    for index in (index_of(model), None):
+        with serving(tools, model, ["-c", 1024, "-np", 1], index) as server:
+            request = {"n_predict": 1, "n_probs": 5, "temperature": 0, "cache_prompt": False}
+            for length in (100, 700, 1500, 3200):
+                answer = server.request("/completion", request | {"prompt": text[:length].rpartition(" ")[0]})
+                answers.append([token["logprob"] for token in answer["completion_probabilities"][0]["top_logprobs"]])
+    errors = np.subtract(answers[:4], answers[4:])
+    moved = np.ptp(errors, axis=1)  # the tail's estimated mass shifts all five alike
+    assert moved[0] < 1e-4 < moved[1:].min()
+    assert np.sqrt(np.mean(errors**2)) < 0.25
+    model.unlink()
 
 
 def test_gemma_gives_stocks_tokens_under_constraints(tools, stock_tools, real_indexed):

@@ -208,6 +208,40 @@ void check_blocks(fv_block_type type, int n_rows, int n_blocks) {
     });
 }
 
+// With `extreme`, every weight and input is as far from zero as it can be.
+void check_block_products(fv_block_type type, int strips, int n_blocks, int count, bool extreme) {
+    struct alignas(FV_LINE) block_scratch {
+        uint8_t bytes[FV_BLOCK_SCRATCH_BYTES];
+    };
+    const int n_rows = strips * FV_STRIP_ROWS, cols = n_blocks * FV_BLOCK_VALUES;
+    const int byte = type == FV_Q8_0 ? 127 + count % 2 : 255 * (count % 2);
+    auto      rows = integers<uint8_t>(size_t(n_rows) * n_blocks * FV_BLOCK_TYPE_BYTES[type], extreme ? byte : 0,
+                                       extreme ? byte : 255);
+    for (size_t at = 1; at < rows.size(); at += FV_BLOCK_TYPE_BYTES[type]) {
+        rows[at] &= 0x9f;
+    }
+    floats x = extreme ? floats(size_t(count) * cols, count % 3 ? 1 : -1) : reals(size_t(count) * cols, 1);
+    std::fill_n(x.begin(), FV_BLOCK_VALUES * (count % 2), 0.0f);
+
+    std::vector<int8_t>       values(x.size());
+    std::vector<fv_row_scale> scales(size_t(count) * n_blocks);
+    compare("quantize_blocks", 1e-6, [&](const fv_kernels & kernels) {
+        kernels.quantize_blocks(x.data(), count * n_blocks, values.data(), scales.data());
+        floats all(values.begin(), values.end());
+        for (const fv_row_scale & scale : scales) {
+            all.insert(all.end(), {scale.step, float(scale.sum)});
+        }
+        return all;
+    });
+    const fv_inputs inputs = {values.data(), scales.data(), cols, count};
+    compare("block_matmul", 2e-5, [&](const fv_kernels & kernels) {
+        std::vector<block_scratch> scratch(n_blocks);
+        floats                     y(size_t(count) * n_rows);
+        kernels.block_matmul[type](rows.data(), n_rows, &inputs, y.data(), n_rows, scratch.data());
+        return y;
+    });
+}
+
 void check_attention(int count, int length, int n_queries) {
     std::vector<uint16_t> cache(size_t(count) * length);
     fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
@@ -252,6 +286,10 @@ int main() {
         }
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
         check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70));
+        for (const fv_block_type type : {FV_Q8_0, FV_Q4_0}) {
+            check_block_products(type, between(1, 6), between(1, 9), 1 + round % 15, false);
+            check_block_products(type, between(1, 5), 2, 1 + round % 15, true);
+        }
         check_index(between(1, 40));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
     }

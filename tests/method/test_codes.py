@@ -37,7 +37,12 @@ def test_pairs_however_they_were_saved(donor, tmp_path):
     clean = "\n".join(map("\t".join, rows))
     spreadsheet = "\ufeffone;two;rating\r\n" + clean.replace("\t", ";").replace(".", ",").upper() + "\r\n;;\r\n"
     reports = set()
-    for text in (clean, "# A comment\n" + clean.replace("\t", ","), spreadsheet):
+    for text in (
+        clean,
+        "# A comment\n" + clean.replace("\t", ","),
+        spreadsheet,
+        "Our ratings, 2nd round\n\nWord 1\tWord 2\tMean\n" + clean,
+    ):
         (tmp_path / "pairs").write_text(text, "utf-8")
         reports.add(
             fv("codes", donor, tmp_path / "t.npz", "--bits", 64, "--pairs", tmp_path / "pairs", "--force").stdout

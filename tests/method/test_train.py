@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -33,6 +34,7 @@ def test_a_trained_arm_beats_its_prior_in_both_runtimes(trained, tmp_path, arm):
     assert loss < record(folder)["prior_loss"] - 0.5
     fv("convert", folder / "model.safetensors", tmp_path / "out.gguf")
     assert inspect(tmp_path / "out.gguf").arm == arm
+    assert re.sub(r"\d+$", "", str(inspect(tmp_path / "out.gguf").donor)) == ("None" if arm == "A" else "donor")
     pytorch, llama = json.loads(fv("eval", folder, tmp_path / "out.gguf", "--json").stdout)["models"]
     assert pytorch["loss"]["per_token"] == pytest.approx(loss, abs=0.02)  # eval also scores the last, short row
     assert llama["loss"]["per_token"] == pytest.approx(pytorch["loss"]["per_token"], abs=0.01)

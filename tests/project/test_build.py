@@ -9,6 +9,7 @@ import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import frozen_vocab
 import pytest
 from frozen_vocab.building import build, series
 from support.commands import fv, refusal, run
@@ -90,6 +91,17 @@ def test_builds_at_once_take_turns(kernel):
     with ThreadPoolExecutor(3) as pool:
         results = pool.map(lambda _: run(build.Build().ensure() / "tool", check=False).returncode, range(3))
         assert list(results) == [3] * 3
+
+
+def test_a_wheels_runtime_needs_no_compiler_and_no_cache(kernel, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "BUNDLED", tmp_path)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert fv("build").stdout == f"{tmp_path}\n"
+    assert frozen_vocab.library_path() == tmp_path
+    assert not (tmp_path / "cache").exists()
+    assert "No C++ compiler" in refusal("build", "--stock")
+    monkeypatch.setenv("FV_CMAKE_ARGS", "-DMINE=1")
+    assert "No C++ compiler" in refusal("build")
 
 
 def test_a_missing_compiler(kernel, monkeypatch):

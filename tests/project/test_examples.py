@@ -21,7 +21,7 @@ ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{
 def test_the_python_bindings(tools, trained, tmp_path, arm):
     fv("convert", trained(arm), model := tmp_path / "model.gguf")
     script = [sys.executable, EXAMPLES / "llama_cpp_python.py", model, "The value of"]
-    text = run(*script, env=os.environ | {"LLAMA_CPP_LIB_PATH": str(tools)}).stdout
+    text = run(*script).stdout
     assert len(text) > 40
     assert text.strip() == run(*FV, "run", model, "-p", "The value of", "-n", 32, "--temp", 0).stdout.strip()
 

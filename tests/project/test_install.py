@@ -8,7 +8,7 @@ from pathlib import Path
 
 import frozen_vocab
 import pytest
-from support.commands import run
+from support.commands import fv, run
 
 pytestmark = pytest.mark.slow
 
@@ -49,3 +49,5 @@ def test_the_public_names_are_the_documented_ones():
     for name in frozen_vocab.__all__:
         assert getattr(frozen_vocab, name).__name__ == name
         assert f"`{name}" in page
+    assert set(dir(frozen_vocab)) == {*frozen_vocab.__all__, "__version__"}
+    assert fv("--version").stdout.split()[-1] == frozen_vocab.__version__

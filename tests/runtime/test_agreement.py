@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from frozen_vocab.design.paper import PAPER, PAPER_BITS, PAPER_VOCABULARY
+from frozen_vocab.export.tensors import gguf_name
 from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.kernels import native_variants
@@ -58,6 +59,29 @@ def test_the_papers_shape_with_no_config(tmp_path, arm):
     source.unlink()
 
 
+def write_as_stored(folder, model, arm, config):
+    """The checkpoint again with the GGUF's own rounded matrices, as the gguf package decodes them."""
+    tensors = tensors_of(arm, config)
+    for name in config.matrix_names():
+        tensors[f"body.{name}"] = torch.tensor(frozen_vocab.read_tensor(model, gguf_name(name, config)))
+    return write_folder(folder, arm, tensors, config)
+
+
+@pytest.mark.parametrize("outtype", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("config", [TINY, replace(TINY, width=160, feed_forward=352, head_size=48, kv_heads=1)])
+def test_fused_8_and_4_bit_bodies(tmp_path, tools, monkeypatch, outtype, config):
+    info = frozen_vocab.convert(write_folder(tmp_path, "B", config=config), tmp_path / "b.gguf", outtype=outtype)
+    assert info.body_type == outtype.upper()
+    ids = random_tokens(200, TOKENS)
+    wanted = reference_logits(write_as_stored(tmp_path / "stored", info.path, "B", config), ids)
+    for variant in native_variants(tools):
+        monkeypatch.setenv("FV_KERNEL", variant)
+        first = llama_logits(info.path, ids, batch=1, threads=1)
+        assert rms_error(first, wanted) <= 0.1, variant  # the inputs are rounded to eight bits
+        for batch, threads in [(3, 2), (7, 5), (200, 2), (200, 9)]:
+            assert np.array_equal(llama_logits(info.path, ids, batch=batch, threads=threads), first), (variant, batch)
+
+
 def test_the_limit_tells_the_arms_apart(tiny_folder, tiny_gguf):
     assert rms_error(llama_logits(tiny_gguf("B"), IDS), reference_logits(tiny_folder("C"), IDS)) > 3 * LIMITS["C"]
 
@@ -92,7 +116,7 @@ def test_large_batches_of_a_wide_model_match_single_tokens(tmp_path, tools, monk
     for variant in sorted(native_variants(tools).keys() - {"scalar"}):
         monkeypatch.setenv("FV_KERNEL", variant)
         wanted = llama_logits(tmp_path / "c.gguf", ids, batch=1, threads=1)
-        for batch, threads in [(64, 2), (90, 3), (250, 1), (250, 8)]:
+        for batch, threads in [(64, 2), (90, 3), (250, 1), (250, 6), (250, 8), (250, 12)]:
             found = llama_logits(tmp_path / "c.gguf", ids, batch=batch, threads=threads)
             assert np.array_equal(found, wanted), (variant, batch, threads)
 

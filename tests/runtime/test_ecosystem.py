@@ -17,7 +17,7 @@ from frozen_vocab.checkpoint.load import Hints, load_checkpoint
 from frozen_vocab.pytorch.model import load_model
 from frozen_vocab.runtime.server import HOST, serving
 from support.agreement import llama_logits
-from support.commands import FV, fv, run
+from support.commands import FV, fv, refusal, run
 from support.gguf_edit import edited
 from support.kernels import native_variants
 from support.tiny import PROSE, TINY, byte_level_json, tensors_of, write_folder
@@ -194,11 +194,24 @@ def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path)
     assert {"cpu", "kernel", "threads", "commit"} <= report.keys()
     for key in ("decode", "prefill", "generation", "first_token", "peak_memory"):
         assert second[key]["ratio"] == pytest.approx(np.mean(np.divide(second[key]["runs"], first[key]["runs"])))
+    assert first["first_token_patched"]["runs"] != first["first_token"]["runs"]
     assert second["file_size"]["median"] == models[1].stat().st_size / 1e6
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     table = fv("bench", models[1], "-r", 1, "--full").stdout
-    for row in ("share of read limit", "decode at depth 1,024, tok/s", "server generation, tok/s"):
+    for row in ("share of read limit", "decode at depth 1,024, tok/s", "server generation, tok/s", "8 streams, tok/s"):
         assert re.search(rf"(?m)^{row} +[1-9]?[\d,.]+", table)
+
+
+@pytest.mark.slow
+def test_bench_takes_another_build_as_a_column(stock_tools, tiny_gguf, tmp_path):
+    """It has only some of our tools, as forks do."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/llama-bench").symlink_to(stock_tools / "llama-bench")
+    report = json.loads(fv("bench", tiny_gguf("A"), tiny_gguf("C"), "-r", 1, "--against", tmp_path, "--json").stdout)
+    assert [model["build"] for model in report["models"]] == ["stock", str(tmp_path), "patched"]
+    assert report["models"][1]["decode"]["median"] > 0
+    assert report["models"][1]["generation"] is None
+    assert "holds no llama-bench" in refusal("bench", tiny_gguf("A"), "--against", tiny_gguf("A").parent)
 
 
 @pytest.mark.slow

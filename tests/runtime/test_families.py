@@ -158,7 +158,7 @@ def bitnet(tmp_path_factory):
     return folder / "model.gguf"
 
 
-@pytest.mark.parametrize("outtype", ["f32", "f16", "bf16", "q8_0"])
+@pytest.mark.parametrize("outtype", ["f32", "f16", "bf16", "q8_0", "q4_0"])
 def test_outtype_sets_the_embedding(bitnet, tmp_path, outtype):
     info = frozen_vocab.convert(bitnet.parent, tmp_path / "out.gguf", outtype=outtype, ternary="1.6bit")
     assert (info.tensors[-1].name, info.tensors[-1].type) == ("token_embd.weight", outtype.upper())

@@ -21,7 +21,8 @@ TEMPLATE = "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }} {{ m.conten
 
 
 @pytest.mark.parametrize(
-    ("arm", "outtype"), [("A", "f16"), ("A", "q8_0"), ("B", "q8_0"), ("B", "bf16"), ("B", "f32"), ("C", "q8_0")]
+    ("arm", "outtype"),
+    [("A", "f16"), ("A", "q8_0"), ("B", "q8_0"), ("B", "q4_0"), ("B", "bf16"), ("B", "f32"), ("C", "q8_0")],
 )
 def test_a_faithful_file(tiny_folder, tiny_gguf, arm, outtype):
     report = json.loads(fv("verify", tiny_folder(arm), tiny_gguf(arm, outtype), "--json").stdout)

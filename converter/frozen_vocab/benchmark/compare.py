@@ -1,17 +1,22 @@
 """Compares models in alternating runs, so that a machine's drift falls on all of them alike."""
 
-import importlib.metadata
+import collections
+import itertools
+import math
+import shutil
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from ..building.build import Build
+from ..errors import FrozenVocabError, first_line
 from ..inspection import ModelInfo, inspect, part_of
 from ..machine import cpu_name
 from ..progress import log, progress
-from .measures import DEPTH, Subject, kernel_rates
+from .measures import DEPTH, GENERATED_TOKENS, STREAMS, Subject, kernel_rates
 from .suites import SUITES
 
 
@@ -27,59 +32,97 @@ MEASURES = {
     "prefill": Measure("prefill", "tok/s", Subject.prefill),
     "generation": Measure("generation", "tok/s", Subject.generation),
     "first_token": Measure("first token", "ms", Subject.first_token),
+    "first_token_patched": Measure("first token, patched build", "ms", Subject.first_token_on_our_build),
     "peak_memory": Measure("peak memory", "MB", Subject.peak_memory),
 }
 FULL_MEASURES = MEASURES | {
     "decode_at_depth": Measure(f"decode at depth {DEPTH:,}", "tok/s", Subject.decode_at_depth),
     "server_generation": Measure("server generation", "tok/s", Subject.server_generation),
+    "streams": Measure(f"{STREAMS} streams", "tok/s", Subject.streams),
 }
 
 
-def compare(
-    paths: Sequence[Path], suite: str, threads: int, rounds: int, full: bool, use_stock: bool
-) -> dict[str, Any]:
-    """With no paths, it compares the seeded models of `suite`."""
-    infos = list(map(inspect, paths))
+@dataclass
+class _Column:
+    info: ModelInfo
+    build: str
+    subject: Subject
+    is_foreign: bool = False
+    samples: dict[str, list[float]] = field(default_factory=lambda: collections.defaultdict(list))
+    skipped: set[str] = field(default_factory=set)
+
+    def take(self, key: str, measure: Measure) -> None:
+        """Another project's tools may lack a flag, and a short context may end before the depth."""
+        may_fail = self.is_foreign or (key == "decode_at_depth" and self.info.context < DEPTH + GENERATED_TOKENS)
+        if key in self.skipped or (self.is_foreign and key == "first_token_patched"):
+            return
+        try:
+            self.samples[key].append(measure.take(self.subject))
+        except (FrozenVocabError, OSError) as error:
+            if not may_fail:
+                raise
+            log.warning("No %s for %s on %s: %s", measure.label, self.info.path, self.build, first_line(error))
+            self.skipped.add(key)
+
+    @property
+    def megabytes(self) -> float:
+        return (self.info.size + (self.info.index.size if self.info.index else 0)) / 1e6
+
+
+def _columns(infos: list[ModelInfo], threads: int, use_stock: bool, others: Sequence[Path]) -> Iterator[_Column]:
     patched, stock = Build(), Build(stock=True)
-    tools = patched.ensure()
-    infos = infos or list(map(inspect, SUITES[suite](tools)))
     baseline = stock if use_stock and stock.is_finished() else patched
-    if use_stock and baseline is patched and any(_runs_on_stock(info) for info in infos):
+    if use_stock and baseline is patched and any(map(_runs_on_stock, infos)):
         log.warning("Ordinary models run on the patched build. For the true baseline, run `fv build --stock`.")
-    infos = [entry for info in infos for entry in _plain_and_indexed(info)]
-    builds = [baseline if _runs_on_stock(info) and not info.index else patched for info in infos]
-    subjects = [
-        Subject(Path(info.path), build.tools, threads, Path(info.index.path) if info.index else None)
-        for info, build in zip(infos, builds, strict=True)
-    ]
+    if others and not any(map(_runs_on_stock, infos)):
+        raise FrozenVocabError("Another build can only run an ordinary model, and none was given.")
+    for info in itertools.chain.from_iterable(map(_plain_and_indexed, infos)):
+        is_ordinary = _runs_on_stock(info) and not info.index
+        build, index = baseline if is_ordinary else patched, Path(info.index.path) if info.index else None
+        subject = Subject(Path(info.path), build.tools, threads, index, patched.tools)
+        yield _Column(info, build.name, subject)
+        for other in others if is_ordinary else ():
+            yield _Column(info, str(other), replace(subject, tools=_tools_in(other)), is_foreign=True)
 
+
+def _tools_in(folder: Path) -> Path:
+    for place in (folder, folder / "bin", folder / "build" / "bin"):
+        if shutil.which("llama-bench", path=place):
+            return place.absolute()
+    raise FrozenVocabError(f"{folder} holds no llama-bench. Name a built llama.cpp, or the folder of its tools.")
+
+
+def compare(
+    paths: Sequence[Path], suite: str, threads: int, rounds: int, full: bool, use_stock: bool, others: Sequence[Path]
+) -> dict[str, Any]:
+    """With no paths, it compares the seeded models of `suite`. `others` are further builds of llama.cpp."""
+    infos, patched = list(map(inspect, paths)), Build()
+    tools = patched.ensure()
+    columns = list(_columns(infos or list(map(inspect, SUITES[suite](tools))), threads, use_stock, others))
     measures = FULL_MEASURES if full else MEASURES
-    samples: dict[str, list[list[float]]] = {key: [[] for _ in infos] for key in (*measures, "read_rate")}
-    turns = [(key, index) for _ in range(rounds) for key in measures for index in range(len(infos))]
-    for key, index in progress(turns, "Measuring", unit="run", leave=False):
-        samples[key][index].append(measures[key].take(subjects[index]))
+    turns = [(key, column) for _ in range(rounds) for key in measures for column in columns]
+    for key, column in progress(turns, "Measuring", unit="run", leave=False):
+        column.take(key, measures[key])
         if key == "decode":
-            (read,) = kernel_rates(tools, threads, _bytes_per_token(infos[index]))
-            samples["read_rate"][index].append(read["read_gb_per_s"])
+            (read,) = kernel_rates(tools, threads, _bytes_per_token(column.info))
+            column.samples["read_rate"].append(read["read_gb_per_s"])
 
-    models = []
-    for index, (info, build) in enumerate(zip(infos, builds, strict=True)):
-        rates = zip(samples["decode"][index], samples["read_rate"][index], strict=True)
+    models, first = [], columns[0]
+    for column in columns:
+        info, samples = column.info, column.samples
+        rates = zip(samples["decode"], samples["read_rate"], strict=False)
+        shares = [tokens * _bytes_per_token(info) / (limit * 1e9) for tokens, limit in rates]
         models.append(
             {
                 "model": info.path,
                 "arm": info.arm,
                 "type": info.body_type,
-                "build": build.name,
+                "build": column.build,
                 "index": info.index.path if info.index else None,
-                **{key: _summary(samples[key][index], samples[key][0], m.unit) for key, m in measures.items()},
-                "file_size": _summary(
-                    [(info.size + (info.index.size if info.index else 0)) / 1e6], [infos[0].size / 1e6], "MB"
-                ),
-                "read_gb_per_s": statistics.median(samples["read_rate"][index]),
-                "share_of_read_limit": statistics.median(
-                    tokens * _bytes_per_token(info) / (limit * 1e9) for tokens, limit in rates
-                ),
+                **{key: _summary(samples[key], first.samples[key], m.unit) for key, m in measures.items()},
+                "file_size": _summary([column.megabytes], [first.megabytes], "MB"),
+                "read_gb_per_s": statistics.median(samples["read_rate"]),
+                "share_of_read_limit": statistics.median(shares) if shares else None,
             }
         )
     return {
@@ -87,7 +130,7 @@ def compare(
         "kernel": read["variant"],
         "threads": threads,
         "commit": patched.series.pin.commit,
-        "version": importlib.metadata.version("frozen-vocab"),
+        "version": __version__,
         "rounds": rounds,
         "seeded_random_weights": not paths,
         "models": models,
@@ -112,13 +155,18 @@ def _bytes_per_token(info: ModelInfo) -> int:
     return sum(tensor.size for tensor in info.tensors if not (untied and tensor.name == "token_embd.weight"))
 
 
-def _summary(values: list[float], firsts: list[float], unit: str) -> dict[str, Any]:
-    """The ratio is to the first model's run in the same round."""
+def _summary(values: list[float], firsts: list[float], unit: str) -> dict[str, Any] | None:
+    """A ratio is to the first model's run in the same round."""
+    if not values:
+        return None
+    ratios = [value / first for value, first in zip(values, firsts, strict=False)] or [math.nan]
     return {
         "unit": unit,
         "median": statistics.median(values),
         "min": min(values),
         "max": max(values),
-        "ratio": statistics.median(value / first for value, first in zip(values, firsts, strict=True)),
+        "ratio": statistics.median(ratios),
+        "min_ratio": min(ratios),
+        "max_ratio": max(ratios),
         "runs": values,
     }

@@ -2,15 +2,18 @@
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ..formats.shards import shard_names
 from ..runtime.server import serving
@@ -19,6 +22,7 @@ from ..runtime.tools import Command, failure, run_tool, with_index
 GENERATED_TOKENS = 128
 PROMPT_TOKENS = 512
 DEPTH = 1024
+STREAMS = 8
 
 _PROMPT = "The water cycle"
 _TIMES = re.compile(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", re.S)
@@ -26,9 +30,8 @@ _ATTEMPTS = 20  # with a tiny model, stock llama.cpp may exit before its log thr
 _SMALL_FOOTPRINT = ("-c", 256, "-ub", 64, "-fit", "off")
 # A child's peak starts at the size of the process that forked it, so a bare interpreter does the forking.
 _PEAK_OF = (
-    "import os, sys;"
-    "_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0);"
-    "print('\\n', usage.ru_maxrss); sys.exit(bool(status))"
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    "print('\\n', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 
 
@@ -37,7 +40,8 @@ class Subject:
     model: Path
     tools: Path
     threads: int
-    index: Path | None = None
+    index: Path | None
+    our_tools: Path
 
     def decode(self) -> float:
         return self._bench("-p", 0, "-n", GENERATED_TOKENS)
@@ -59,11 +63,25 @@ class Subject:
 
     def server_generation(self) -> float:
         with serving(self.tools, self.model, ["-t", self.threads], self.index) as server:
-            request = {"prompt": _PROMPT, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
-            answer = server.request("/completion", request)
+            answer = server.request("/completion", _request(_PROMPT))
         if "timings" not in answer:
             raise failure("llama-server", str(answer))
         return answer["timings"]["predicted_per_second"]
+
+    def streams(self) -> float:
+        """Tokens a second over all of them, from the request to its answer."""
+        flags: Command = ["-t", self.threads, "-np", STREAMS, "-c", 256 * STREAMS]
+        prompts = [f"{number}. {_PROMPT}" for number in range(STREAMS)]
+        with serving(self.tools, self.model, flags, self.index) as server:
+            start = time.perf_counter()
+            answers = server.request("/completion", _request(prompts))
+            elapsed = time.perf_counter() - start
+        if not isinstance(answers, list):
+            raise failure("llama-server", str(answers))
+        return sum(answer["tokens_predicted"] for answer in answers) / elapsed
+
+    def first_token_on_our_build(self) -> float:
+        return replace(self, tools=self.our_tools).first_token()
 
     def first_token(self) -> float:
         """Milliseconds from launch to the first byte of generated text."""
@@ -86,6 +104,8 @@ class Subject:
     def peak_memory(self) -> float:
         """Resident megabytes, the mapped model included."""
         command = self._completion(GENERATED_TOKENS, *_SMALL_FOOTPRINT)
+        if os.name == "nt":
+            return _peak_on_windows(command, self.index) / 1e6
         peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command], self.index).stdout.split()[-1])
         return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
@@ -111,11 +131,32 @@ class Subject:
         return [self.tools / "llama-completion", "-m", self.model, *fixed, *flags]
 
 
+def _request(prompt: str | list[str]) -> dict[str, Any]:
+    return {"prompt": prompt, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
+
+
+def _peak_on_windows(command: Command, index: Path | None) -> int:
+    """Windows keeps a process's peak, but only while it runs."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    peak, process = 0, psutil.Popen(list(map(str, command)), env=with_index(index), **quiet)  # type: ignore[arg-type]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.poll() is None:
+            peak = process.memory_info()._asdict()["peak_wset"]
+            time.sleep(0.005)
+    if process.wait():
+        raise failure(command[0], f"exit status {process.returncode}")
+    return peak
+
+
 @contextlib.contextmanager
 def _plainly_named(model: Path) -> Iterator[Path]:
+    if "," not in str(model):
+        yield model
+        return
+    link = os.link if os.name == "nt" else os.symlink  # there, only administrators make symbolic ones
     with tempfile.TemporaryDirectory() as folder:
         for name in shard_names(model.name):
-            (Path(folder) / name.replace(",", "_")).symlink_to(model.absolute().with_name(name))
+            link(model.absolute().with_name(name), Path(folder) / name.replace(",", "_"))
         yield Path(folder) / model.name.replace(",", "_")
 
 

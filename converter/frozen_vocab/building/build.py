@@ -7,11 +7,10 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import cmake
-import ninja
 from filelock import FileLock, Timeout
 
 from ..errors import FrozenVocabError
@@ -40,7 +39,11 @@ _OPTIONS = (
     "-DLLAMA_BUILD_EXAMPLES=OFF",
     "-DLLAMA_BUILD_APP=OFF",
     "-DGGML_METAL=OFF",  # the baseline must run on the CPU too
+    # The tools find their libraries beside them, so the folder can be moved.
+    "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
+    f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
 )
+BUNDLED = Path(__file__).parents[1] / "bin"  # only a platform wheel has it
 _COMPILE_LESS = Path(__file__).with_name("compile-less.cmake")
 _COMPILER_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 _FAILURE = r"error:|undefined reference|CMake Error|Killed"
@@ -52,17 +55,19 @@ class Build:
     def __init__(self, stock: bool = False, options: Sequence[str] = (), targets: Sequence[str] = ()) -> None:
         self.stock = stock
         self.series = Series()
-        self.options = [*shlex.split(os.environ.get("FV_CMAKE_ARGS", "")), *options]
+        self.options = [*_words(os.environ.get("FV_CMAKE_ARGS", "")), *options]
         self.targets = targets or (STOCK_TOOLS if stock else PATCHED_TOOLS)
         self.name = "stock" if stock else "patched"
         suffix = f"-{_digest(self.options)[:8]}" if self.options else ""
-        self.folder = cache_folder() / (self.name + suffix)
+        self.is_bundled = not stock and not self.options and BUNDLED.is_dir()
+        # The wheel's runtime must work with no writable cache.
+        self.folder = BUNDLED if self.is_bundled else cache_folder() / (self.name + suffix)
         self.source = self.folder / "src"
-        self.tools = self.folder / "build" / "bin"
+        self.tools = BUNDLED if self.is_bundled else self.folder / "build" / "bin"
         self._stamp = self.folder / "finished"
 
     def is_finished(self) -> bool:
-        return _holds(self._stamp, self._fingerprint()) and all(map(self._has_tool, self.targets))
+        return self.is_bundled or (_holds(self._stamp, self._fingerprint()) and all(map(self._has_tool, self.targets)))
 
     def ensure(self, jobs: int | None = None) -> Path:
         """Returns the folder of tools, building whatever is out of date."""
@@ -95,6 +100,8 @@ class Build:
         return _digest([self.series.pin, *recipe, self._toolchain(), *patches])
 
     def _build(self, jobs: int) -> None:
+        import ninja
+
         _check_compiler()
         fingerprint = self._fingerprint()
         self._stamp.unlink(missing_ok=True)
@@ -124,12 +131,18 @@ class Build:
         self._stamp.write_text(fingerprint, "utf-8")
 
     def _cmake(self, *arguments: str) -> None:
+        import cmake
+
         log_path = self.folder / "build.log"
-        environment = os.environ | {
-            "GIT_CEILING_DIRECTORIES": str(self.folder),  # or a repository around the cache lends its commit
-            "CCACHE_BASEDIR": str(self.folder),  # relative paths let the builds share objects
-            "NINJA_STATUS": "[%f/%t] ",
-        }
+        environment = (
+            _default_compiler()
+            | os.environ
+            | {
+                "GIT_CEILING_DIRECTORIES": str(self.folder),  # or a repository around the cache lends its commit
+                "CCACHE_BASEDIR": str(self.folder),  # relative paths let the builds share objects
+                "NINJA_STATUS": "[%f/%t] ",
+            }
+        )
         lines, bar = [], None
         with (
             log_path.open("a", encoding="utf-8") as log_file,
@@ -161,6 +174,21 @@ class Build:
             )
 
 
+def library_path() -> Path:
+    """The folder that holds the patched libllama and the tools. It is built first if need be."""
+    return Build().ensure()
+
+
+def _words(text: str) -> list[str]:
+    """On Windows a backslash is part of a path."""
+    return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+
+
+def _default_compiler() -> dict[str, str]:
+    """CMake would take MSVC, which cannot compile the vector kernels."""
+    return {"CC": "clang-cl", "CXX": "clang-cl"} if os.name == "nt" and shutil.which("clang-cl") else {}
+
+
 def _digest(parts: Sequence[object]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -170,11 +198,11 @@ def _holds(path: Path, text: str) -> bool:
 
 
 def _check_compiler() -> None:
-    names = shlex.split(os.environ.get("CXX", ""))[:1] or ["c++", "g++", "clang++", "cl"]
+    names = _words(os.environ.get("CXX", ""))[:1] or ["c++", "g++", "clang++", "clang-cl"]
     if not any(map(shutil.which, names)):
         raise FrozenVocabError(
             f"No C++ compiler was found (looked for {', '.join(names)}). Install one, for example with "
-            "`apt install g++` or `xcode-select --install`, or name yours in CXX."
+            "`apt install g++`, `xcode-select --install` or Visual Studio's clang-cl, or name yours in CXX."
         )
 
 

@@ -1,7 +1,7 @@
 """Finds a checkpoint's files, config and design, and checks that its tensors make exactly one model."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,8 @@ class _Loader:
             weights |= self.take_maps(config)
             table = self.take_table(weights[INPUT_MAP].shape[1])
             tokens = len(table.packed)
+            if not table.donor and tokens == PAPER_VOCABULARY and config is PAPER:
+                table = replace(table, donor=PAPER_TOKENIZER.removeprefix("hf://"))
             prior = self.take_prior(design, tokens)
         else:
             weights |= self.take_embedding(config)
@@ -208,7 +210,7 @@ class _Loader:
         if self.hints.codes:
             file = self.given_file(self.hints.codes, "--codes")
         elif own is not None:
-            return CodeTable(own, mean, axes)
+            return CodeTable(own, mean, axes, self.contents.donor)
         elif found := find_release_table(self.folder, bits, mean, axes):
             log.info("Using the code table %s", file := self.used_for_arrays(found))
         else:
@@ -221,7 +223,7 @@ class _Loader:
             raise FrozenVocabError(
                 f"{self.file} has a table of its own, and {file} differs from it. Leave out --codes."
             )
-        return table
+        return replace(table, donor=table.donor or self.contents.donor)
 
     def take_prior(self, design: Design, tokens: int) -> Array:
         own = self.take("prior", (tokens,)).array() if "prior" in self.unused else None

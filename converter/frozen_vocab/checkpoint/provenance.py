@@ -26,7 +26,7 @@ def read_provenance(weights: Location, config: dict[str, Any]) -> Provenance:
             card = card if card.is_file() else card.parent.parent / "README.md"
     license_name = _license_in(card) or config.get("license")
     return Provenance(
-        name.encode(errors="replace").decode() or "model",
+        name or "model",
         str(license_name) if license_name else None,
         str(url) if url else None,
     )

@@ -39,6 +39,7 @@ class Contents:
     tensors: dict[str, Tensor]
     arm: str | None = None
     paths: list[Path] = field(default_factory=list)
+    donor: str | None = None  # of the codes
 
 
 def find_weights(source: Location) -> Location:
@@ -106,7 +107,7 @@ def _open_shards(index: Location) -> Contents:
         if repeated := sorted(shard.tensors.keys() & merged.tensors.keys()):
             raise FrozenVocabError(f"Shard {name} repeats {listed(repeated)}. The shards come from different saves.")
         merged.tensors |= shard.tensors
-        merged.arm = merged.arm or shard.arm
+        merged.arm, merged.donor = merged.arm or shard.arm, merged.donor or shard.donor
         merged.paths += shard.paths
     return merged
 
@@ -115,7 +116,10 @@ def _open_numpy(path: Path) -> Contents:
     with reading(path, "numpy arrays"):
         loaded = np.load(path, mmap_mode="r")
         arrays = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        return Contents({name: Tensor.of(array, name, str(path)) for name, array in arrays.items()}, paths=[path])
+        donor = str(arrays.pop("donor")) if "donor" in arrays and arrays["donor"].dtype.kind == "U" else None
+        return Contents(
+            {name: Tensor.of(array, name, str(path)) for name, array in arrays.items()}, None, [path], donor
+        )
 
 
 def _open_safetensors(path: Path) -> Contents:
@@ -130,7 +134,7 @@ def _open_safetensors(path: Path) -> Contents:
         shape, dtype = tuple(entry["shape"]), _SAFETENSORS_TYPES.get(entry["dtype"], entry["dtype"])
         rows = functools.partial(_read_rows, path, data_start + entry["data_offsets"][0], shape, dtype)
         tensors[name] = Tensor(name, str(path), shape, dtype, rows)
-    return Contents(tensors, metadata.get("arm"), [path])
+    return Contents(tensors, metadata.get("arm"), [path], metadata.get("donor"))
 
 
 def _read_rows(path: Path, offset: int, shape: tuple[int, ...], dtype: str, start: int, stop: int) -> Array:

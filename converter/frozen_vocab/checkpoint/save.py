@@ -25,6 +25,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     _save_tokenizer(vocabulary, folder)
     config = replace(checkpoint.config, eos_ids=vocabulary.eos_ids, tied=HEAD not in checkpoint.weights)
     arm = {"arm": checkpoint.design.arm} if checkpoint.design.arm else {}
+    donor = {"donor": checkpoint.table.donor} if checkpoint.table and checkpoint.table.donor else {}
     facts = {
         **arm,
         "vocab_size": checkpoint.vocabulary_size,
@@ -36,7 +37,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     write_json(folder / "config.json", config.to_json() | facts)
     with replacing(folder / WEIGHTS_FILE) as temporary:
         try:
-            safetensors.numpy.save_file(_stored_arrays(checkpoint), temporary, arm | {"format": "pt"})
+            safetensors.numpy.save_file(_stored_arrays(checkpoint), temporary, arm | donor | {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise FrozenVocabError(f"{folder / WEIGHTS_FILE} cannot be written: {error}.") from error
         temporary.chmod((folder / "config.json").stat().st_mode)  # the library makes it private

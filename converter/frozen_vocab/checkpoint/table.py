@@ -1,8 +1,9 @@
 """The code table and the prior, from a checkpoint or from files of their own."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class CodeTable:
     packed: Array  # uint8 [tokens, bits / 8], highest bit first, 1 for +1
     mean: Array | None = None  # the donor's mean row
     axes: Array | None = None  # [donor width, bits]
+    donor: str | None = None  # its name
 
     @property
     def bits(self) -> int:
@@ -30,7 +32,8 @@ class CodeTable:
     def save(self, path: Path) -> None:
         assert self.mean is not None and self.axes is not None
         with path.open("wb") as file:
-            np.savez(file, bits=self.packed, mu=self.mean, W=self.axes)
+            named: dict[str, Any] = {"donor": np.array(self.donor)} if self.donor else {}
+            np.savez(file, bits=self.packed, mu=self.mean, W=self.axes, **named)
 
     def check_projection(self, mean: Array | None, axes: Array | None, where: object) -> "CodeTable":
         """Returns the table with the checkpoint's mean and axes, having checked that they are the table's own."""
@@ -40,7 +43,7 @@ class CodeTable:
                     f"The mu and W in {where} differ from the checkpoint's, so that table is from another run. "
                     "Pass the table that the model was trained with as --codes."
                 )
-        return CodeTable(self.packed, *((self.mean, self.axes) if mean is None or axes is None else (mean, axes)))
+        return self if mean is None or axes is None else replace(self, mean=mean, axes=axes)
 
 
 def _agree(first: Array, second: Array) -> bool:
@@ -74,7 +77,8 @@ def pack_table(table: Tensor, bits: int) -> Array:
 
 def read_table(file: Location, bits: int | None = None) -> CodeTable:
     """Tells the arrays apart by shape and type, since their names in the release are not known."""
-    tensors = list(open_contents(file).tensors.values())
+    contents = open_contents(file)
+    tensors = list(contents.tensors.values())
     lengths = {t.shape[0] for t in tensors if len(t.shape) == 1 and t.is_float}
     matrices = [t for t in tensors if len(t.shape) == 2]
     axes = [t for t in matrices if t.is_float and t.shape[0] in lengths and (np.abs(t.rows(0, 1)) < 1).any()]
@@ -88,9 +92,9 @@ def read_table(file: Location, bits: int | None = None) -> CodeTable:
         check_bits(file, bits)
     packed = pack_table(tables[0], bits)
     if len(axes) != 1 or axes == tables:
-        return CodeTable(packed)
+        return CodeTable(packed, donor=contents.donor)
     mean = next(t for t in tensors if t.is_float and t.shape == axes[0].shape[:1])
-    return CodeTable(packed, mean.array(), axes[0].array())
+    return CodeTable(packed, mean.array(), axes[0].array(), contents.donor)
 
 
 def release_files(folder: Location, suffixes: tuple[str, ...]) -> list[Location]:

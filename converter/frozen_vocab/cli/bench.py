@@ -12,7 +12,16 @@ Report = dict[str, Any]
 @click.argument("models", metavar="[MODEL]...", nargs=-1, type=INPUT_FILE)
 @threads_option
 @click.option("-r", "--rounds", type=POSITIVE, default=3, help="Runs of each model, taken in turn.")
-@click.option("--full", is_flag=True, help="Also measure decoding at depth 1,024 and llama-server.")
+@click.option(
+    "--full", is_flag=True, help="Also measure decoding at depth 1,024, and llama-server with one stream and eight."
+)
+@click.option(
+    "--against",
+    "others",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Another build of llama.cpp, which runs the ordinary models as a further column.",
+)
 @click.option("--patched", is_flag=True, help="Run ordinary models on the patched build too.")
 @click.option("--shape", type=click.Choice(["paper", "bitnet"]), default="paper", help="That of the seeded models.")
 @click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
@@ -23,6 +32,7 @@ def command(
     threads: int | None,
     rounds: int,
     full: bool,
+    others: tuple[Path, ...],
     patched: bool,
     shape: str,
     kernels: bool,
@@ -46,7 +56,7 @@ def command(
         from ..plots import check_plot_path
 
         check_plot_path(plot)
-    report = compare(models, shape, threads or default_threads(), rounds, full, use_stock=not patched)
+    report = compare(models, shape, threads or default_threads(), rounds, full, not patched, others)
     if as_json:
         print_json(report)
     else:
@@ -97,21 +107,29 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
+def _two_digits(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 9.95 else f"{ratio:#.2g}"
+
+
+def _cell(figure: Report | None, with_range: bool) -> str:
+    if figure is None:
+        return "-"
+    low, high = (_two_digits(figure[end]) for end in ("min_ratio", "max_ratio"))
+    spread = f", {low}-{high}" if with_range and len(figure["runs"]) > 1 else ""
+    return f"{_number(figure['median'])} ({_two_digits(figure['ratio'])}x{spread})"
+
+
 def _print_report(report: Report) -> None:
     models = report["models"]
     rows = [[key, *(model[key] or "none" for model in models)] for key in ("arm", "type", "build")]
     for key, heading in _headings(report).items():
-        cells = []
-        for figure in (model[key] for model in models):
-            spread = (figure["max"] - figure["min"]) / 2 / figure["median"]
-            shown = f" +-{spread:.0%}" if len(figure["runs"]) > 1 else ""
-            cells.append(f"{_number(figure['median'])}{shown} ({figure['ratio']:.2f}x)")
-        rows.append([heading, *cells])
+        rows.append([heading, *(_cell(model[key], with_range=model is not models[0]) for model in models)])
+    shares = ((model["share_of_read_limit"], model["read_gb_per_s"]) for model in models)
     rows.append(
-        ["share of read limit", *(f"{m['share_of_read_limit']:.0%} of {m['read_gb_per_s']:.0f} GB/s" for m in models)]
+        ["share of read limit", *(f"{share:.0%} of {rate:.0f} GB/s" if share else "-" for share, rate in shares)]
     )
     click.echo(
-        f"{_setting(report)}\nMedian of {report['rounds']} alternating runs +-half their range (ratio to the first)\n"
+        f"{_setting(report)}\nMedian of {report['rounds']} alternating runs (ratio to the first, and its range)\n"
     )
     print_table(rows, ["", *_names(report)])
 
@@ -121,7 +139,7 @@ def _plot(path: Path, report: Report) -> None:
 
     models = report["models"]
     panels = {
-        heading: [(m[key]["median"], f"{_number(m[key]['median'])} ({m[key]['ratio']:.2f}x)") for m in models]
+        heading: [(m[key]["median"] if m[key] else 0, _cell(m[key], with_range=False)) for m in models]
         for key, heading in _headings(report).items()
     }
     names = [f"{name} ({model['build']})" for name, model in zip(_names(report), models, strict=True)]

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -28,7 +29,7 @@ def command(source: str, output: Path, bits: int, pairs: Path | None, tokenizer:
     rated = read_pairs(pairs, donor, tokenizer) if pairs else None
     table, variance = derive_table(donor.embedding, bits)
     with replacing(output, force) as temporary:
-        table.save(temporary)
+        replace(table, donor=donor.name).save(temporary)
     click.echo(f"Wrote {click.format_filename(output)}: {len(table.packed):,} codes of {bits} bits")
     click.echo(f"Variance kept: {variance:.1%}")
     click.echo(f"Colliding codes: {count_collisions(table.packed):,}")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..errors import FrozenVocabError, printable
+from ..errors import FrozenVocabError, explaining_missing_packages, printable
 from ..progress import log
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +39,8 @@ class Command(click.Command):
             if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
                 signal.signal(ending, lambda number, _: sys.exit(128 + number))
         try:
-            return super().invoke(ctx)
+            with explaining_missing_packages():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
         except (FrozenVocabError, OSError) as error:

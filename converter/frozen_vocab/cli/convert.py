@@ -18,6 +18,8 @@ from .index import print_report
     help="The type of float matrices; in a ternary model, of its embedding.",
 )
 @click.option("--ternary", type=click.Choice(["2bit", "1.6bit"]), default="2bit", help="The type of a ternary body.")
+@click.option("--name", help="The model's name in the file; by default, its folder's.")
+@click.option("--license", help="Its licence; by default, that of its model card.")
 @click.option("--index", "with_index", is_flag=True, help="Also make its code index, as `fv index` does.")
 @force_option
 def command(source: str, output: Path, with_index: bool, **options: Any) -> None:

@@ -36,6 +36,7 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         "format version": info.format_version,
         "vocabulary": f"{info.vocabulary_size:,} tokens ({info.vocabulary})",
         "code bits": info.code_bits,
+        "donor": info.donor,
         "width": info.width,
         "layers": info.layers,
         "context": info.context,

@@ -2,11 +2,12 @@
 
 import click
 
+from .. import __version__
 from . import bench, build, codes, convert, evaluate, extend, index, inspect, patches, run, train, verify
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="frozen-vocab")
+@click.version_option(__version__)
 def main() -> None:
     """Convert, run, train and measure frozen-vocabulary language models with llama.cpp."""
 

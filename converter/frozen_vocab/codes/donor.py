@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checkpoint.provenance import read_provenance
 from ..checkpoint.readers import find_weights, open_contents
 from ..checkpoint.tensor import Tensor
 from ..errors import FrozenVocabError, listed
@@ -26,6 +27,10 @@ class Donor:
     embedding: Tensor
     file: Location
     paths: list[Path]
+
+    @property
+    def name(self) -> str:
+        return self.file.repository or read_provenance(self.file, {}).name
 
 
 def load_donor(source: StrPath) -> Donor:

@@ -19,6 +19,7 @@ from ..tokenizer.read import find_tokenizer, read_tokenizer
 from .donor import Donor
 
 _FEWEST_PAIRS = 3
+_MOST_HEADING_LINES = 10  # a title and a header, before the first pair
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,6 @@ def _rows(path: Path) -> list[tuple[str, str, float]]:
             rating = math.nan
         if math.isfinite(rating) and all(fields[:2]):
             rows.append((fields[0], fields[1], rating))
-        elif number != lines[0][0]:  # the first may be a header
+        elif rows or number > lines[0][0] + _MOST_HEADING_LINES:
             raise FrozenVocabError(f"{path}, line {number}: expected two words and a rating, not {line[:60]!r}.")
     return rows

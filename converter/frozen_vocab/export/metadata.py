@@ -14,15 +14,27 @@ from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION
 _NAMES_THAT_ACT = re.compile("(phi)-?(?=3)|(modern)-(?=bert)", re.IGNORECASE)
 
 
+def _as_utf8(text: str) -> str:
+    """A file name or an argument may hold bytes that are not."""
+    return text.encode(errors="replace").decode()
+
+
 def add_general(writer: GGUFWriter, provenance: Provenance, file_type: int) -> None:
     writer.add_type("model")
-    writer.add_name(_NAMES_THAT_ACT.sub(lambda found: f"{found[1] or found[2]}_", provenance.name))
+    writer.add_name(_NAMES_THAT_ACT.sub(lambda found: f"{found[1] or found[2]}_", _as_utf8(provenance.name)))
     if provenance.license:
-        writer.add_license(provenance.license)
+        writer.add_license(_as_utf8(provenance.license))
     if provenance.url:
         writer.add_source_repo_url(provenance.url)
     writer.add_file_type(file_type)
     writer.add_quantization_version(GGML_QUANT_VERSION)
+
+
+def add_donor(writer: GGUFWriter, checkpoint: Checkpoint) -> None:
+    """The model whose embedding the codes came from, and whose terms they may be under."""
+    if checkpoint.table and checkpoint.table.donor:
+        writer.add_base_model_count(1)
+        writer.add_base_model_name(0, checkpoint.table.donor)
 
 
 def add_body(writer: GGUFWriter, config: BodyConfig, vocabulary_size: int) -> None:

@@ -1,5 +1,6 @@
 """Checkpoint to GGUF."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +42,19 @@ def convert(
     outtype: str = "q8_0",
     ternary: str = "2bit",
     force: bool = False,
+    name: str | None = None,
+    license: str | None = None,
 ) -> ModelInfo:
     """Converts a checkpoint to a GGUF and describes the result. The arguments are `fv-convert`'s."""
-    for name, value, choices in (("outtype", outtype, FLOAT_TYPES), ("ternary", ternary, TERNARY_TYPES)):
+    for option, value, choices in (("outtype", outtype, FLOAT_TYPES), ("ternary", ternary, TERNARY_TYPES)):
         if value not in choices:
-            raise FrozenVocabError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+            raise FrozenVocabError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
     path = Path(output)
     check_output(path, force, [Path(source)])
-    write_gguf(load_checkpoint(source, Hints(arm, config, tokenizer, codes, prior)), path, outtype, ternary, force)
+    checkpoint = load_checkpoint(source, Hints(arm, config, tokenizer, codes, prior))
+    known = checkpoint.provenance
+    checkpoint.provenance = replace(known, name=name or known.name, license=license or known.license)
+    write_gguf(checkpoint, path, outtype, ternary, force)
     return inspect(path)
 
 
@@ -70,6 +76,7 @@ def write_gguf(
         writer = GGUFWriter(temporary, architecture)
         file_type = TERNARY_TYPES[ternary].id if design.is_ternary else _FILE_TYPES[outtype]
         metadata.add_general(writer, checkpoint.provenance, file_type)
+        metadata.add_donor(writer, checkpoint)
         metadata.add_body(writer, config, checkpoint.vocabulary_size)
         if is_stock:
             metadata.add_stock_rope(writer, config)

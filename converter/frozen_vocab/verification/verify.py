@@ -22,7 +22,7 @@ DEFAULT_TOKENS = 600  # past the paper's sliding window
 
 # In nats, for logits with this standard deviation; errors grow in proportion to it.
 _USUAL_SPREAD = 3.0
-_TOLERANCES = {"F32": 0.05, "F16": 0.05, "FV_T2": 0.3, "FV_T1": 0.3}
+_TOLERANCES = {"F32": 0.05, "F16": 0.05, "FV_T2": 0.3, "FV_T1": 0.3, "Q4_0": 1.5}
 _COARSE_TOLERANCE = 0.25
 _SMALLEST_TOLERANCE = 0.005  # above the rounding of the stored prior and the head
 
@@ -126,4 +126,6 @@ def _default_text() -> str:
 
 
 def _tolerance(info: ModelInfo, spread: float) -> float:
-    return max(_TOLERANCES.get(info.body_type, _COARSE_TOLERANCE) * spread / _USUAL_SPREAD, _SMALLEST_TOLERANCE)
+    embedding = [_TOLERANCES["Q4_0"] for t in info.tensors if (t.name, t.type) == ("token_embd.weight", "Q4_0")]
+    usual = max([_TOLERANCES.get(info.body_type, _COARSE_TOLERANCE), *embedding])
+    return max(usual * spread / _USUAL_SPREAD, _SMALLEST_TOLERANCE)

@@ -15,7 +15,7 @@ namespace {
 
 // Our layers round a little differently from ggml's, as ggml's own do between batch sizes. So they read prompts, and
 // each generated token keeps ggml's bits.
-constexpr uint32_t FEWEST_FUSED_TOKENS = 32;
+constexpr uint32_t FEWEST_FUSED_TOKENS = 64;
 
 bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
     for (int layer = 0; layer < n_layers; ++layer) {
@@ -124,10 +124,9 @@ void fv_index_head::begin_batch(llama_context & ctx, int n_outputs) {
 }
 
 ggml_cgraph * fv_index_head::build_graph(llama_context & ctx, const llm_graph_params & params) {
-    const bool may_fuse =
-        ctx.index_head && ctx.index_head->is_wanted &&
-        params.ubatch.n_tokens >= (getenv("FV_FEWEST") ? uint32_t(atoi(getenv("FV_FEWEST"))) : FEWEST_FUSED_TOKENS) &&
-        params.gtype == LLM_GRAPH_TYPE_DEFAULT && !ctx.cparams.cb_eval;
+    const bool may_fuse = ctx.index_head && ctx.index_head->is_wanted &&
+                          params.ubatch.n_tokens >= FEWEST_FUSED_TOKENS && params.gtype == LLM_GRAPH_TYPE_DEFAULT &&
+                          !ctx.cparams.cb_eval;
     if (const fv_design * design = may_fuse ? fv_design_of_ordinary(ctx.model) : nullptr) {
         const auto graph = fv_build_graph(*design, params);
         graph->build_logits();

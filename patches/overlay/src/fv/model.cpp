@@ -3,6 +3,7 @@
 
 #include "fv-families.h"
 #include "keys.h"
+#include "llama-fv-base-model.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
 
@@ -132,6 +133,9 @@ void llama_model_fv::load_arch_hparams(llama_model_loader & ml) {
 
 void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
     using types = std::vector<ggml_type>;
+
+    // Here the vocabulary is known. A template of the file's own stays.
+    gguf_kv.emplace("tokenizer.chat_template", fv_continuing_template(vocab.get_add_bos()));
 
     const types floats = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32};
     const auto exists = [&](const LLM_TN_IMPL & name) { return loader.get_tensor_meta(name.str().c_str()) != nullptr; };

@@ -79,7 +79,16 @@ void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory,
 }
 
 // Taken as the library loads, before a thread pool binds this thread to one CPU.
-const int USABLE_CPUS = std::getenv("FV_OVERSUBSCRIBE") ? INT_MAX : ggml_usable_cpus();
+const int  USABLE_CPUS  = std::getenv("FV_OVERSUBSCRIBE") ? INT_MAX : ggml_usable_cpus();
+const bool COUNTS_TASKS = std::getenv("FV_COUNT_TASKS");
+
+void report_tasks(const ggml_tensor * node, const team & threads) {
+    static const char * const names[] = {"codes",  "map",    "linear", "gated", "norm",   "rotate",
+                                         "attend", "logits", "index",  "rows",  "product"};
+    static_assert(std::size(names) == GGML_FV_PRODUCT + 1);
+    std::fprintf(stderr, "fv tasks: %s %d %d\n", names[ggml_fv_get_params(node).op], int(node->ne[1]),
+                 threads.last_tasks);
+}
 
 } // namespace
 } // namespace fv
@@ -126,6 +135,9 @@ int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * grap
             GGML_ASSERT(rest.next - start <= params->wsize);
             op.run(threads, *kernels);
         });
+        if (fv::COUNTS_TASKS && threads.thread == 0) {
+            fv::report_tasks(graph->nodes[i], threads);
+        }
         const int next = fv::next_in_run(graph, i);
         if (next < 0) {
             return i;

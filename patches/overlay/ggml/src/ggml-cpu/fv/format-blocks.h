@@ -35,7 +35,7 @@ class block_format {
 
   private:
     // Rows are unpacked once for this many inputs, a multiple of every tile.
-    static constexpr task_size TASK = {4, 120};
+    static constexpr task_size TASK = {4, 180};
 
     static_assert(SMALL_BATCH_STRIPS <= TASK.strips);
 

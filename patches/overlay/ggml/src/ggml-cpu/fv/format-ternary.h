@@ -14,9 +14,8 @@ class ternary_format {
     static bool reads(ggml_type type) { return type == GGML_TYPE_FV_T2 || type == GGML_TYPE_FV_T1; }
 
     ternary_format(const linear_work & work, scratch & memory)
-        : work(work), cols(work.n_cols()), n_threads(memory.n_threads),
-          // Reserved as for one thread, since fewer may start than were planned for.
-          lookup_rows(lookup_pays(1) ? LOOKUP_TASK.strips * STRIP_ROWS : 0) {
+        : work(work), cols(work.n_cols()), lookup_rows(may_look_up() ? LOOKUP_TASK.strips * STRIP_ROWS : 0),
+          lookup_strips(lookup_rows ? plan_lookups(memory.n_threads) : 0) {
         values = work.input_memory<int8_t>(memory, cols);
         scales = work.input_memory<fv_row_scale>(memory, 1);
         digits = memory.own<uint8_t>(work.n_inputs <= SMALL_BATCH ? 0 : size_t(TILED_TASK.strips) * STRIP_ROWS * cols);
@@ -45,7 +44,7 @@ class ternary_format {
                                                index_stride(at.matrix));
         });
         threads.barrier();
-        return LOOKUP_TASK;
+        return {lookup_strips, LOOKUP_TASK.inputs};
     }
 
     void multiply(const fv_kernels & kernels, const panel & at, int first, int count, float * y,
@@ -70,10 +69,13 @@ class ternary_format {
     static constexpr task_size LOOKUP_TASK     = {64, FV_LOOKUP_INPUTS};
     static constexpr int       LOOKUP_MIN_ROWS = 512; // of the output: fewer do not repay the tables
 
+    // The time of a task, in that of looking up one strip: for its tables, and for a strip if it multiplies instead.
+    static constexpr double TABLES_COST = 11, MULTIPLYING_COST = 1.6;
+
     static_assert(SMALL_BATCH_STRIPS <= TILED_TASK.strips);
 
     const linear_work work;
-    const int         cols, n_threads, lookup_rows;
+    const int         cols, lookup_rows, lookup_strips;
 
     int8_t *       values;
     fv_row_scale * scales;
@@ -88,13 +90,27 @@ class ternary_format {
     size_t     index_stride(int m) const { return size_t(work.n_strips(m)) * FV_LINE; }
     uint16_t * index_of(const panel & at) const { return indices[at.matrix] + at.strip * FV_LINE; }
 
-    bool looks_up(const fv_kernels & kernels) const { return kernels.lookup && lookup_pays(n_threads); }
+    bool looks_up(const fv_kernels & kernels) const { return kernels.lookup && lookup_strips; }
 
-    // Lookups come in large tasks, so spare lanes and idle threads must not waste more than a tenth of the time.
-    bool lookup_pays(int threads) const {
-        const int round = threads * FV_LOOKUP_INPUTS;
-        return work.n_rows >= LOOKUP_MIN_ROWS && work.n_inputs > FV_LOOKUP_INPUTS &&
-               9 * int64_t(ceil_div(work.n_inputs, round)) * round <= 10 * int64_t(work.n_inputs);
+    bool may_look_up() const { return work.n_rows >= LOOKUP_MIN_ROWS && work.n_inputs > FV_LOOKUP_INPUTS; }
+
+    // The strips in a task that finish soonest, idle threads and spare lanes counted; 0 if multiplying does.
+    int plan_lookups(int n_threads) const {
+        const int n_outputs = work.n_outputs(), groups = ceil_div(work.n_inputs, FV_LOOKUP_INPUTS);
+
+        double soonest = MULTIPLYING_COST * work.n_rows / STRIP_ROWS * work.n_inputs / FV_LOOKUP_INPUTS / n_threads;
+        int    best    = 0;
+        for (int strips = LOOKUP_TASK.strips; strips > TABLES_COST; --strips) {
+            const int    panels = work.count_panels(n_outputs, strips), tasks = panels * groups;
+            const double usual = TABLES_COST + double(work.n_rows) / STRIP_ROWS / panels;
+            const double time =
+                (ceil_div(tasks, n_threads) - 1) * usual + TABLES_COST + std::min(strips, work.n_strips(0));
+            if (time < soonest) {
+                soonest = time;
+                best    = strips;
+            }
+        }
+        return best;
     }
 };
 

@@ -29,6 +29,9 @@ struct linear_work {
     bool                        inputs_are_private; // each thread encodes them all for itself
     ggml_fv_params              params;
 
+    // Matrices with rows of their own in the output.
+    int n_outputs() const { return params.op == GGML_FV_GATED ? 1 : n_matrices; }
+
     int    n_cols() const { return int(matrices[0]->ne[0]); }
     int    n_strips(int m) const { return int(matrices[m]->ne[1]) / strip_rows; }
     size_t strip_bytes(int m) const { return matrices[m]->nb[1] * strip_rows; }

@@ -27,7 +27,6 @@ template <class Format> class linear_op : op {
                Format::STRIP_ROWS,
                small_batch,
                params},
-          n_outputs(gated ? 1 : work.n_matrices),
           small_strips(std::clamp(work.n_rows / Format::STRIP_ROWS / memory.n_threads / SMALL_TASKS, 1,
                                   Format::SMALL_BATCH_STRIPS)),
           normed(memory.own<float>(work.n_cols())), format(work, memory),
@@ -36,7 +35,7 @@ template <class Format> class linear_op : op {
     // Names the weights that this thread will start on, so that it can fetch them while it waits.
     void announce(team & threads) const {
         if (small_batch) {
-            const int   n_panels = work.count_panels(n_outputs, small_strips);
+            const int   n_panels = work.count_panels(work.n_outputs(), small_strips);
             const panel first =
                 work.locate(std::min(threads.first_task(n_panels, threads.thread), n_panels - 1), small_strips);
             const int left = work.n_strips(first.matrix) - first.strip;
@@ -67,7 +66,6 @@ template <class Format> class linear_op : op {
     const bool        small_batch; // every thread encodes it for itself, which saves a barrier
     const bool        makes_input; // x is a norm that was left for this to run, which saves another
     const linear_work work;
-    const int         n_outputs; // matrices with rows of their own in the output
     const int         small_strips;
 
     float *      normed;
@@ -87,7 +85,7 @@ template <class Format> class linear_op : op {
     }
 
     void share_panels(team & threads, const fv_kernels & kernels, task_size size) const {
-        const int n_panels = work.count_panels(n_outputs, size.strips);
+        const int n_panels = work.count_panels(work.n_outputs(), size.strips);
         threads.share(n_panels * ceil_div(n_tokens, size.inputs), [&](int task) {
             const panel at    = work.locate(task % n_panels, size.strips);
             const int   first = task / n_panels * size.inputs, count = std::min(size.inputs, n_tokens - first);

@@ -37,6 +37,8 @@ class team {
     const int thread;
     const int size;
 
+    int last_tasks = 0; // in the last share, which holds an operation's main work
+
     explicit team(scratch & memory)
         : thread(memory.thread), size(memory.n_threads), counters(memory.shared<counter>(N_COUNTERS * size)) {}
 
@@ -48,6 +50,7 @@ class team {
     // Each thread works through its own stretch of tasks, which keeps its reads sequential, then helps slower
     // threads with theirs. At most one call between two barriers.
     template <class F> void share(int n_tasks, F run) {
+        last_tasks = n_tasks;
         for (int i = 0; i < size; ++i) {
             const int owner = (thread + i) % size;
             const int first = first_task(n_tasks, owner), count = first_task(n_tasks, owner + 1) - first;

@@ -89,6 +89,7 @@ enum fv_block_type { FV_Q5_0, FV_Q8_0, FV_Q4_0 };
 
 constexpr int FV_BLOCK_TYPE_BYTES[]  = {22, 34, 18};
 constexpr int FV_BLOCK_VALUES        = 32;
+constexpr int FV_NIBBLE_BIAS         = 8;            // that Q4_0 stores a weight with
 constexpr int FV_BLOCK_SCRATCH_BYTES = 36 * FV_LINE; // for each block of a row
 
 struct alignas(FV_LINE) fv_block_input {
@@ -144,7 +145,7 @@ struct fv_kernels {
     // The bits that ggml gives for Q5_0 and Q8_0. Null on Arm, where its sums run in another order.
     fv_block_dot block_dot[2];
 
-    // One int8 step for each block.
+    // One int8 step for each block. Its sum is given times FV_NIBBLE_BIAS.
     void (*quantize_blocks)(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales);
     // Q8_0 and Q4_0, for whole strips and inputs with a scale for each block. `scratch` is line-aligned.
     void (*block_matmul[3])(const uint8_t * rows, int n_rows, const fv_inputs * x, float * y, size_t y_stride,

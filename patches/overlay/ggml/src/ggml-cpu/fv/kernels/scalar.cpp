@@ -212,14 +212,15 @@ void block_dot(const uint8_t * block, int n_rows, int n_blocks, const fv_block_i
 }
 
 void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
-    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES) {
+    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES, q += FV_BLOCK_VALUES) {
         float peak = FV_MIN_BLOCK_PEAK;
         for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
             peak = std::max(peak, std::fabs(x[i]));
         }
         scales[b] = {peak / 127, 0};
         for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
-            scales[b].sum += * q++ = int8_t(std::lrint(double(x[i]) * (127 / peak)));
+            q[i] = int8_t(std::lrint(double(x[i]) * (127 / peak)));
+            scales[b].sum += FV_NIBBLE_BIAS * q[i];
         }
     }
 }

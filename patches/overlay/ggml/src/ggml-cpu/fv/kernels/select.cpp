@@ -14,30 +14,44 @@
 extern const fv_kernels fv_kernels_avx512vnni, fv_kernels_avx512bw, fv_kernels_avxvnni, fv_kernels_avx2;
 extern const fv_kernels fv_kernels_neondot, fv_kernels_neon;
 
-static std::vector<const fv_kernels *> detect() {
-    std::vector<const fv_kernels *> found;
+#ifdef FV_HAVE_avx2
+// Asked directly, since clang-cl links no library for __builtin_cpu_supports.
+static void detect_x86(std::vector<const fv_kernels *> & found) {
+    constexpr unsigned AVX_STATE = 0x06, AVX512_STATE = 0xe6; // registers that the system must save
+
+    unsigned   a, b, c, d, saved;
+    const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_FMA | bit_F16C)) {
+        return;
+    }
+    asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has(saved, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2)) {
+        return;
+    }
+    [[maybe_unused]] const bool avx512 = has(saved, AVX512_STATE) && has(b, bit_AVX512F | bit_AVX512BW);
 #ifdef FV_HAVE_avx512vnni
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) {
+    if (avx512 && has(c, bit_AVX512VNNI)) {
         found.push_back(&fv_kernels_avx512vnni);
     }
 #endif
 #ifdef FV_HAVE_avx512bw
-    if (__builtin_cpu_supports("avx512bw")) {
+    if (avx512) {
         found.push_back(&fv_kernels_avx512bw);
     }
 #endif
-#ifdef FV_HAVE_avx2
-    unsigned   a, b, c, d;
-    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                      __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
 #ifdef FV_HAVE_avxvnni
-    if (avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI)) {
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && has(a, 1 << 4)) { // AVX-VNNI
         found.push_back(&fv_kernels_avxvnni);
     }
 #endif
-    if (avx2) {
-        found.push_back(&fv_kernels_avx2);
-    }
+    found.push_back(&fv_kernels_avx2);
+}
+#endif
+
+static std::vector<const fv_kernels *> detect() {
+    std::vector<const fv_kernels *> found;
+#ifdef FV_HAVE_avx2
+    detect_x86(found);
 #endif
 #if defined(FV_HAVE_neondot) && defined(__linux__)
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) {

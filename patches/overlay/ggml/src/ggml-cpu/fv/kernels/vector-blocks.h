@@ -11,9 +11,7 @@ template <fv_block_type TYPE> constexpr int PLANES = TYPE == FV_Q8_0 && DOT_IS_N
 
 // What `dot` is given is a weight plus this.
 template <fv_block_type TYPE>
-constexpr int WEIGHT_BIAS = TYPE == FV_Q4_0                       ? 8
-                            : DOT_IS_NARROW || DOT_TAKES_ANY_BYTE ? 128
-                                                                  : 0;
+constexpr int WEIGHT_BIAS = TYPE == FV_Q4_0 ? FV_NIBBLE_BIAS : 128 * (DOT_IS_NARROW || DOT_TAKES_ANY_BYTE);
 
 constexpr int BLOCK_QUADS = FV_BLOCK_VALUES / 4;
 
@@ -64,9 +62,11 @@ template <fv_block_type TYPE> FV_INLINE void prefetch_rows(const uint8_t * rows,
 
 template <fv_block_type TYPE>
 FV_INLINE void add_block(f32v & sums, const accumulator * planes, f32v scales, const fv_row_scale & input) {
-    i32v total = widen(planes[0]) - WEIGHT_BIAS<TYPE> * input.sum;
+    i32v total = widen(planes[PLANES<TYPE> - 1]);
     if constexpr (PLANES<TYPE> == 2) {
-        total += i32v(u32v(widen(planes[1])) << 4);
+        total = i32v(u32v(total - input.sum) << 4) + widen(planes[0]);
+    } else {
+        total -= WEIGHT_BIAS<TYPE> / FV_NIBBLE_BIAS * (input.sum + i32v{});
     }
     sums += __builtin_convertvector(total, f32v) * (scales * input.step);
 }

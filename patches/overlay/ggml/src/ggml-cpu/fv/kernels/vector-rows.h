@@ -123,7 +123,7 @@ void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * s
             sums += rounded - ROUNDER;
             store_bytes_narrowed(q + at, i32v(u32v(rounded) - u32v(splat(ROUNDER))));
         }
-        scales[b] = {peak * (1.0f / 127), int32_t(sum_lanes(sums))};
+        scales[b] = {peak * (1.0f / 127), FV_NIBBLE_BIAS * int32_t(sum_lanes(sums))};
     }
 }
 

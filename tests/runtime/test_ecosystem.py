@@ -207,7 +207,11 @@ def test_bench_takes_another_build_as_a_column(stock_tools, tiny_gguf, tmp_path)
     """It has only some of our tools, as forks do."""
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/llama-bench").symlink_to(stock_tools / "llama-bench")
-    report = json.loads(fv("bench", tiny_gguf("A"), tiny_gguf("C"), "-r", 1, "--against", tmp_path, "--json").stdout)
+    report = json.loads(
+        fv(
+            "bench", tiny_gguf("A"), tiny_gguf("C"), "-r", 1, "--against", tmp_path, "--only", "generation", "--json"
+        ).stdout
+    )
     assert [model["build"] for model in report["models"]] == ["stock", str(tmp_path), "patched"]
     assert report["models"][1]["decode"]["median"] > 0
     assert report["models"][1]["generation"] is None

@@ -93,13 +93,19 @@ def _tools_in(folder: Path) -> Path:
 
 
 def compare(
-    paths: Sequence[Path], suite: str, threads: int, rounds: int, full: bool, use_stock: bool, others: Sequence[Path]
+    paths: Sequence[Path],
+    suite: str,
+    threads: int,
+    rounds: int,
+    keys: Sequence[str],
+    use_stock: bool,
+    others: Sequence[Path],
 ) -> dict[str, Any]:
     """With no paths, it compares the seeded models of `suite`. `others` are further builds of llama.cpp."""
     infos, patched = list(map(inspect, paths)), Build()
     tools = patched.ensure()
     columns = list(_columns(infos or list(map(inspect, SUITES[suite](tools))), threads, use_stock, others))
-    measures = FULL_MEASURES if full else MEASURES
+    measures = {key: measure for key, measure in FULL_MEASURES.items() if key in keys or key == "decode"}
     turns = [(key, column) for _ in range(rounds) for key in measures for column in columns]
     for key, column in progress(turns, "Measuring", unit="run", leave=False):
         column.take(key, measures[key])

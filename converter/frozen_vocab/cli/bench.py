@@ -22,6 +22,9 @@ Report = dict[str, Any]
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Another build of llama.cpp, which runs the ordinary models as a further column.",
 )
+@click.option(
+    "--only", metavar="NAMES", help="Only decode and these measures, as --json names them, with commas between."
+)
 @click.option("--patched", is_flag=True, help="Run ordinary models on the patched build too.")
 @click.option("--shape", type=click.Choice(["paper", "bitnet"]), default="paper", help="That of the seeded models.")
 @click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
@@ -33,6 +36,7 @@ def command(
     rounds: int,
     full: bool,
     others: tuple[Path, ...],
+    only: str | None,
     patched: bool,
     shape: str,
     kernels: bool,
@@ -45,7 +49,7 @@ def command(
     With no MODEL, it compares seeded random ones: A, B and C at the paper's shape, or stock's
     ternary type and ours at BitNet b1.58 2B4T's.
     """
-    from ..benchmark.compare import compare
+    from ..benchmark.compare import FULL_MEASURES, MEASURES, compare
     from ..machine import default_threads
 
     if kernels and (models or plot):
@@ -56,7 +60,10 @@ def command(
         from ..plots import check_plot_path
 
         check_plot_path(plot)
-    report = compare(models, shape, threads or default_threads(), rounds, full, not patched, others)
+    keys = only.split(",") if only else list(FULL_MEASURES if full else MEASURES)
+    if set(keys) - FULL_MEASURES.keys():
+        raise click.UsageError(f"--only takes some of {', '.join(FULL_MEASURES)}.")
+    report = compare(models, shape, threads or default_threads(), rounds, keys, not patched, others)
     if as_json:
         print_json(report)
     else:

@@ -78,6 +78,8 @@ void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory,
     }
 }
 
+constexpr size_t MOST_FETCHED_FOR_A_PRODUCT = 1 << 20;
+
 // Taken as the library loads, before a thread pool binds this thread to one CPU.
 const int  USABLE_CPUS  = std::getenv("FV_OVERSUBSCRIBE") ? INT_MAX : ggml_usable_cpus();
 const bool COUNTS_TASKS = std::getenv("FV_COUNT_TASKS");
@@ -110,7 +112,37 @@ size_t ggml_fv_work_size(const ggml_tensor * node, int n_threads) {
     return memory.next + FV_LINE;
 }
 
-int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int first) {
+void ggml_fv_wait(const ggml_compute_params * params, const ggml_cgraph * graph, int node, ggml_fv_waiter * waiter) {
+    if (waiter->next_product <= std::max(node, 0)) {
+        const auto is_product = [](const ggml_tensor * each) {
+            return ggml_fv_is_op(each) && ggml_fv_get_params(each).op == GGML_FV_PRODUCT;
+        };
+        waiter->next_product =
+            int(std::find_if(graph->nodes + node + 1, graph->nodes + graph->n_nodes, is_product) - graph->nodes);
+        waiter->fetched = 0;
+    }
+    if (waiter->next_product == graph->n_nodes || params->nth == 1) {
+        return ggml_barrier(params->threadpool);
+    }
+    // The counters are used as ggml's own barrier without OpenMP uses them, so the two can alternate.
+    auto &    arrived = *static_cast<std::atomic<int> *>(waiter->arrived);
+    auto &    passed  = *static_cast<std::atomic<int> *>(waiter->passed);
+    const int before  = passed.load(std::memory_order_relaxed);
+    if (arrived.fetch_add(1) == params->nth - 1) {
+        arrived.store(0, std::memory_order_relaxed);
+        passed.fetch_add(1);
+        return;
+    }
+    const ggml_tensor * weights = graph->nodes[waiter->next_product]->src[0];
+    const size_t        share   = weights->nb[1] * weights->ne[1] / params->nth;
+    const uint8_t *     own     = fv::row<uint8_t>(weights) + share * params->ith;
+
+    fv::idler idle = {own + waiter->fetched, own + std::min(share, fv::MOST_FETCHED_FOR_A_PRODUCT)};
+    idle.until([&] { return passed.load(std::memory_order_acquire) != before; });
+    waiter->fetched = idle.wanted - own;
+}
+
+int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int first, ggml_fv_waiter * waiter) {
     if (!fv::has_work(graph->nodes[first])) {
         return first;
     }
@@ -123,7 +155,7 @@ int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * grap
     if (params->ith == 0) {
         threads.reset();
     }
-    ggml_barrier(params->threadpool);
+    ggml_fv_wait(params, graph, first - 1, waiter);
 
     for (int i = first;;) {
         const int  reader = fv::next_in_run(graph, i);

@@ -1,12 +1,11 @@
 // How the threads of one run share scratch memory, split work and wait for each other.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "idler.h"
 
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <thread>
 
 namespace fv {
 
@@ -75,8 +74,7 @@ class team {
 
     // Weights that this thread will read next. Time spent waiting goes to fetching them.
     void expect(const uint8_t * weights, size_t n_bytes) {
-        wanted     = weights;
-        wanted_end = weights + std::min(n_bytes, MOST_PREFETCHED);
+        idle = {weights, weights + std::min(n_bytes, MOST_PREFETCHED)};
     }
 
     // OpenMP's barrier makes a system call, which costs as much as a small node does. Here each line is written by one
@@ -89,7 +87,7 @@ class team {
             wait_for(member);
         }
         arrival(thread).store(phase, std::memory_order_release);
-        prefetch(LINES_PER_BARRIER);
+        idle.prefetch(LINES_PER_BARRIER);
         for (int first = 0; first < size; first += group) {
             wait_for(first);
         }
@@ -100,17 +98,14 @@ class team {
         std::atomic<unsigned> value;
     };
 
-    static constexpr int    N_COUNTERS         = 3; // for each thread
-    static constexpr int    GROUP              = 8;
-    static constexpr size_t MOST_PREFETCHED    = 128 * 1024;
-    static constexpr int    LINES_PER_BARRIER  = 32;
-    static constexpr int    LINES_PER_SPIN     = 4;
-    static constexpr int    SPINS_BEFORE_YIELD = 1000;
+    static constexpr int    N_COUNTERS        = 3; // for each thread
+    static constexpr int    GROUP             = 8;
+    static constexpr size_t MOST_PREFETCHED   = 128 * 1024;
+    static constexpr int    LINES_PER_BARRIER = 32;
 
-    counter *       counters; // each thread's last barrier, then its task count for even and for odd phases
-    unsigned        phase      = 0;
-    const uint8_t * wanted     = nullptr;
-    const uint8_t * wanted_end = nullptr;
+    counter * counters; // each thread's last barrier, then its task count for even and for odd phases
+    unsigned  phase = 0;
+    idler     idle  = {};
 
     std::atomic<unsigned> & tasks_taken(unsigned in_phase, int owner) {
         return counters[(1 + in_phase % 2) * size + owner].value;
@@ -119,32 +114,7 @@ class team {
     std::atomic<unsigned> & arrival(int of) { return counters[of].value; }
 
     void wait_for(int other) {
-        for (int spins = 0; arrival(other).load(std::memory_order_acquire) < phase;) {
-            if (wanted < wanted_end) {
-                prefetch(LINES_PER_SPIN);
-            } else if (spins < SPINS_BEFORE_YIELD) {
-                ++spins;
-                relax();
-            } else {
-                std::this_thread::yield();
-            }
-        }
-    }
-
-    void prefetch(int lines) {
-        for (; lines > 0 && wanted < wanted_end; --lines, wanted += std::min<ptrdiff_t>(FV_LINE, wanted_end - wanted)) {
-#ifdef __GNUC__
-            __builtin_prefetch(wanted, 0, 2);
-#endif
-        }
-    }
-
-    static void relax() {
-#if defined(__GNUC__) && defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__GNUC__) && defined(__aarch64__)
-        asm volatile("yield");
-#endif
+        idle.until([&] { return arrival(other).load(std::memory_order_acquire) >= phase; });
     }
 };
 

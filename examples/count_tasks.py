@@ -19,7 +19,16 @@ model, *thread_counts = sys.argv[1:]
 environment = os.environ | {"FV_COUNT_TASKS": "1", "FV_OVERSUBSCRIBE": "1", "OMP_WAIT_POLICY": "passive"}
 rows: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
 for threads in map(int, thread_counts):
-    command = [frozen_vocab.library_path() / "llama-bench", "-m", model, "-t", str(threads), "-r", "1", "--no-warmup"]
+    command = [
+        str(frozen_vocab.library_path() / "llama-bench"),
+        "-m",
+        model,
+        "-t",
+        str(threads),
+        "-r",
+        "1",
+        "--no-warmup",
+    ]
     result = subprocess.run(
         [*command, "-pg", "512,1", "-p", "0", "-n", "0"], env=environment, capture_output=True, check=True
     )

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 from .errors import FrozenVocabError
 from .errors import explaining_missing_packages as _explaining_missing_packages
 
@@ -10,26 +12,34 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from .building.build import library_path
+    from .evaluation.api import Evaluation, evaluate
     from .export.write import convert
     from .formats.index_file import IndexInfo
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
+    from .pytorch.causal import load
+    from .training.api import TrainingResult, train
     from .verification.logits import Agreement
     from .verification.verify import Verification, verify
 
 __all__ = [
     "Agreement",
+    "Evaluation",
     "FrozenVocabError",
     "IndexInfo",
     "IndexReport",
     "ModelInfo",
     "TensorInfo",
+    "TrainingResult",
     "Verification",
     "convert",
+    "evaluate",
     "index",
     "inspect",
     "library_path",
+    "load",
     "read_tensor",
+    "train",
     "verify",
 ]
 
@@ -40,9 +50,17 @@ _HOMES = {
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),
+    "load": ".pytorch.causal",
+    **dict.fromkeys(("TrainingResult", "train"), ".training.api"),
+    **dict.fromkeys(("Evaluation", "evaluate"), ".evaluation.api"),
     "Agreement": ".verification.logits",
     **dict.fromkeys(("Verification", "verify"), ".verification.verify"),
 }
+
+# Whether transformers is imported before this package or after it, and without importing it here.
+wrapt.register_post_import_hook(
+    f"{__name__}.pytorch.auto_config:register", "transformers.models.auto.configuration_auto"
+)
 
 
 def __getattr__(name: str) -> Any:

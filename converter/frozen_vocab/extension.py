@@ -1,9 +1,10 @@
 """Adds words to a trained model, with no training."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gguf import TokenType
@@ -21,10 +22,11 @@ from .formats.limits import MAX_VOCABULARY, check_limit
 from .formats.types import Array, StrPath
 from .progress import log
 from .tokenizer.pipeline import build_tokenizer
-from .tokenizer.vocabulary import SENTENCEPIECE, SPACE, Vocabulary
+from .tokenizer.vocabulary import SENTENCEPIECE, SPACE, Match, Vocabulary
 
 MAX_WORD_CHARACTERS = 256
 MAX_WORD_FILE_BYTES = 100_000_000
+_WORDS_AT_A_TIME = 4096
 
 # An 8-bit copy of the right donor flips about 0.3% of the bits; any other model flips half.
 _SMALLEST_SHARE_REPRODUCED = 0.99
@@ -60,17 +62,20 @@ def extend(
     words = read_words(words_file, verbatim)
     checkpoint = load_checkpoint(source, hints)
     vocabulary = checkpoint.read_vocabulary()
+    check_limit(words_file, "the new vocabulary", len({*vocabulary.tokens, *words}), MAX_VOCABULARY)
     words = _unknown_words(words, vocabulary, words_file)
-    check_limit(words_file, "the new vocabulary", len(vocabulary.tokens) + len(words), MAX_VOCABULARY)
     if not checkpoint.design.has_codes:
         extended = _with_rows(checkpoint, _pieces(words, vocabulary), vector)
     else:
         extended = _with_codes(checkpoint, words, vocabulary, donor, vector, word_prior)
+    # Where each stretch of text gets a space, a word is found after that, or one would follow it.
+    new_ids = range(len(vocabulary.tokens), len(vocabulary.tokens) + len(words))
     larger = replace(
         vocabulary,
         tokens=vocabulary.tokens + words,
         types=vocabulary.types + [TokenType.USER_DEFINED] * len(words),
         scores=vocabulary.scores and vocabulary.scores + [0.0] * len(words),
+        matching=vocabulary.matching | dict.fromkeys(new_ids if vocabulary.add_space_prefix else (), Match.PIECE),
     )
     extended = replace(extended, read_vocabulary=lambda: larger)
     output.parent.mkdir(parents=True, exist_ok=True)
@@ -120,8 +125,13 @@ def _unknown_words(words: list[str], vocabulary: Vocabulary, path: Path) -> list
 
 def _pieces(words: list[str], vocabulary: Vocabulary) -> list[list[int]]:
     # Inside a text, a word gets no space prefixed to it.
-    inner = replace(vocabulary, add_space_prefix=False, json_path=None) if vocabulary.add_space_prefix else vocabulary
-    return [encoding.ids for encoding in build_tokenizer(inner).encode_batch(words, add_special_tokens=False)]
+    inner = replace(vocabulary, add_space_prefix=False, prefix_scheme=None, json_path=None)
+    tokenizer = build_tokenizer(inner if vocabulary.add_space_prefix else vocabulary)
+    return [each.ids for some in _batches(words) for each in tokenizer.encode_batch(some, add_special_tokens=False)]
+
+
+def _batches(items: list[Any]) -> Iterator[list[Any]]:
+    return (items[start : start + _WORDS_AT_A_TIME] for start in range(0, len(items), _WORDS_AT_A_TIME))
 
 
 def _with_rows(checkpoint: Checkpoint, pieces: list[list[int]], vector: str) -> Checkpoint:
@@ -129,7 +139,10 @@ def _with_rows(checkpoint: Checkpoint, pieces: list[list[int]], vector: str) -> 
     weights = dict(checkpoint.weights)
     for name in weights.keys() & {EMBEDDING, HEAD}:
         old = weights[name].array()
-        weights[name] = Tensor.of(np.concatenate([old, [VECTOR_RULES[vector](old[ids]) for ids in pieces]]), name)
+        rows = np.pad(old, ((0, len(pieces)), (0, 0)))
+        for row, ids in zip(rows[len(old) :], pieces, strict=True):
+            row[:] = VECTOR_RULES[vector](old[ids])
+        weights[name] = Tensor.of(rows, name)
     return replace(checkpoint, weights=weights)
 
 
@@ -147,7 +160,10 @@ def _with_codes(
     problem = None
     if embedding.shape[1] != len(table.mean):
         problem = f"it is {embedding.shape[1]} wide, and theirs was {len(table.mean)}"
-    elif TokenType.NORMAL in vocabulary.types[shared:]:
+    elif any(
+        kind == TokenType.NORMAL and i not in vocabulary.matching
+        for i, kind in enumerate(vocabulary.types[shared:], shared)
+    ):
         problem = f"it has only {shared:,} tokens"
     else:
         flipped = encode_embedding(embedding, table.mean, table.axes)[:shared] ^ table.packed[:shared]
@@ -159,9 +175,11 @@ def _with_codes(
         )
 
     donors_own = {name: getattr(vocabulary, name)[:shared] for name in ("tokens", "types", "scores")}
-    pieces = _pieces(words, replace(vocabulary, **donors_own))
+    matching = {i: match for i, match in vocabulary.matching.items() if i < shared}
+    pieces = _pieces(words, replace(vocabulary, matching=matching, **donors_own))
     vectors, unseen = embedding.array(), float(prior[:shared].min())
-    codes = encode(np.stack([VECTOR_RULES[vector](vectors[ids]) for ids in pieces]), table.mean, table.axes)
+    parts = (np.stack([VECTOR_RULES[vector](vectors[ids]) for ids in some]) for some in _batches(pieces))
+    codes = np.concatenate([encode(part, table.mean, table.axes) for part in parts])
     priors = np.array([PRIOR_RULES[rule](prior[ids], unseen) for ids in pieces], np.float32)
     return replace(
         checkpoint,

@@ -41,13 +41,21 @@ def check_gguf(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
+    return "".join(read_text_parts(path))
+
+
+def read_text_parts(path: Path) -> Iterator[str]:
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            while part := file.read(1 << 20):
+                if "\0" in part:
+                    raise FrozenVocabError(
+                        f"{path} holds zero bytes, as UTF-16 and binary files do. Save it as UTF-8 text."
+                    )
+                yield part
     except UnicodeDecodeError as error:
-        raise FrozenVocabError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
-    if "\0" in text:
-        raise FrozenVocabError(f"{path} holds zero bytes, as UTF-16 and binary files do. Save it as UTF-8 text.")
-    return text
+        near = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise FrozenVocabError(f"{path} is not UTF-8 (near {near!r}). Save it as UTF-8.") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

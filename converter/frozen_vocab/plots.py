@@ -1,9 +1,11 @@
-"""The pictures that `fv bench` and `fv eval` draw."""
+"""The pictures that `fv bench`, `fv eval` and `fv plot` draw. An arm has the same colour in all of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -12,6 +14,7 @@ from .files import check_output, replacing
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _ARM_COLOURS = {"A": "#8c8c8c", "B": "#e69f00", "C": "#0072b2", None: "#009e73"}
+_DASHES = ("-", "--", ":", "-.")  # tell models of one arm apart
 # Names are users' text, so a dollar sign starts no formula.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -37,9 +40,10 @@ def plot_bars(
 ) -> None:
     """A panel for each measure, with a labelled bar for each model."""
     rows = -(-len(panels) // 3)
-    figure = Figure((11, 0.4 + rows * (0.7 + 0.32 * len(names))), layout="constrained")
+    columns = -(-len(panels) // rows)
+    figure = Figure((2 + 3 * columns, 0.4 + rows * (0.7 + 0.32 * len(names))), layout="constrained")
     figure.suptitle(printable(title), fontsize=10)
-    grid = list(figure.subplots(rows, 3, sharey=True, squeeze=False).flat)
+    grid = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
     for axes, (heading, bars) in zip(grid, panels.items(), strict=False):
         drawn = axes.barh(range(len(names)), [value for value, _ in bars], color=[_ARM_COLOURS[arm] for arm in arms])
         axes.bar_label(drawn, [label for _, label in bars], padding=3, fontsize=9)
@@ -53,13 +57,51 @@ def plot_bars(
 
 
 @rc_context(_STYLE)
-def plot_by_frequency(path: Path, buckets: Sequence[str], losses: Sequence[tuple[str, Mapping[str, float]]]) -> None:
+def plot_by_frequency(
+    path: Path,
+    buckets: Sequence[str],
+    names: Sequence[str],
+    arms: Sequence[str | None],
+    losses: Sequence[Mapping[str, float]],
+) -> None:
     figure = Figure((8, 4), layout="constrained")
     axes = figure.subplots()
-    lines = [axes.plot(buckets, [own.get(bucket, float("nan")) for bucket in buckets], "o-")[0] for _, own in losses]
-    axes.legend(lines, [printable(name) for name, _ in losses], frameon=False)
+    lines = [
+        axes.plot(buckets, [own.get(bucket, np.nan) for bucket in buckets], marker="o", **style)[0]
+        for own, style in zip(losses, _line_styles(arms), strict=True)
+    ]
+    axes.legend(lines, list(map(printable, names)), frameon=False, handlelength=3)
     axes.set(xlabel="Times the token was seen in training", ylabel="Loss, nats a token")
     _save(figure, path)
+
+
+@dataclass(frozen=True)
+class Curves:
+    name: str
+    arm: str
+    training: Mapping[int, float | None]  # by step
+    validation: Mapping[int, float]
+
+
+@rc_context(_STYLE)
+def plot_curves(path: Path, runs: Sequence[Curves]) -> None:
+    figure = Figure((10, 4), layout="constrained")
+    training, validation = figure.subplots(1, 2, sharex=True, sharey=True)
+    lines = []
+    for run, style in zip(runs, _line_styles([run.arm for run in runs]), strict=True):
+        # Means over stretches of steps, since single batches are too noisy to compare.
+        points = np.array_split(np.array(list(run.training.items()), float), min(len(run.training), 100))
+        lines += training.plot(*np.transpose([stretch.mean(0) for stretch in points]), **style)
+        validation.plot(list(run.validation), list(run.validation.values()), marker="o", markersize=4, **style)
+    training.set(title="Training", xlabel="Step", ylabel="Loss, nats a token")
+    validation.set(title="Validation", xlabel="Step")
+    validation.legend(lines, [printable(f"{run.name} ({run.arm})") for run in runs], frameon=False, handlelength=3)
+    _save(figure, path)
+
+
+def _line_styles(arms: Sequence[str | None]) -> list[dict[str, Any]]:
+    dashes = (_DASHES[arms[:n].count(arm) % len(_DASHES)] for n, arm in enumerate(arms))
+    return [{"color": _ARM_COLOURS[arm], "linestyle": dash} for arm, dash in zip(arms, dashes, strict=True)]
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -81,7 +81,7 @@ def test_the_terminal_gets_no_control_characters(tiny_gguf, tmp_path):
 
 def test_a_plot_stays_well_formed(tmp_path):
     plot_bars(tmp_path / "bars.svg", HOSTILE, [HOSTILE + "-->"], ["C"], {HOSTILE: [(1, "1")]})
-    plot_by_frequency(tmp_path / "lines.svg", ["never"], [(HOSTILE + "--->", {"never": 1})])
+    plot_by_frequency(tmp_path / "lines.svg", ["never"], [HOSTILE + "--->"], ["C"], [{"never": 1}])
     assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in tmp_path.iterdir())
 
 

@@ -3,10 +3,16 @@ import os
 
 import numpy as np
 import pytest
+from frozen_vocab.checkpoint.load import Hints
+from frozen_vocab.evaluation.scorers import open_model
+from frozen_vocab.evaluation.tasks import _Adapter
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
 from scipy.special import log_softmax
 from support.agreement import reference_logits
 from support.commands import FV, fv, refusal, run
-from support.tiny import TOKENS, byte_level_json
+from support.pretrained import write_pretrained
+from support.tiny import TOKENS, byte_level_json, sentencepiece_model
 from tokenizers import Tokenizer
 
 pytestmark = pytest.mark.slow
@@ -60,6 +66,20 @@ def test_a_local_lm_eval_task(trained, tmp_path):
     flags = ["--tasks", "local", "--task-folder", tmp_path, "--json"]
     report = json.loads(run(*FV, "eval", folder, tmp_path / "c.gguf", *flags, env=offline).stdout)
     assert [model["tasks"] for model in report["models"]] == [{"local": {"acc": 0.75}}] * 2
+
+
+@pytest.mark.parametrize("context", ["The value of", "", "<s>The value of"])
+def test_tasks_get_the_tokens_that_lm_eval_gives_transformers(tmp_path, context):
+    write_pretrained(tmp_path, "llama", eos_token_id=2)
+    (tmp_path / "tokenizer.json").unlink()
+    (tmp_path / "tokenizer.model").write_bytes(sentencepiece_model(add_dummy_prefix=True))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer", "add_bos_token": true}')
+    fv("convert", tmp_path, tmp_path / "model.gguf", "--outtype", "f32")
+    request = Instance("loglikelihood", {}, (context, " the object"), 0)
+    ((wanted, _),) = HFLM(str(tmp_path), device="cpu", dtype="float32").loglikelihood([request])
+    for source in (tmp_path, tmp_path / "model.gguf"):
+        with open_model(str(source), Hints(), None, None) as model:
+            assert _Adapter(model).loglikelihood([request])[0][0] == pytest.approx(wanted, abs=0.05)
 
 
 def test_bad_input(tiny_gguf, tmp_path):

@@ -1,12 +1,13 @@
 import json
+import re
 
 import numpy as np
 import pytest
 from frozen_vocab.runtime.probe import Probe
 from safetensors.numpy import load_file
 from support import real
-from support.commands import fv, refusal
-from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, tensors_of, write_folder
+from support.commands import FV, fv, peak_megabytes, refusal
+from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, sentencepiece_model, tensors_of, write_folder
 from tokenizers import Tokenizer
 
 pytestmark = pytest.mark.slow
@@ -65,6 +66,42 @@ def test_extending_twice(trained, donor, words, tmp_path):
     words.write_text("waterfall\nwaterway\n")
     assert "1 words added" in fv("extend", tmp_path / "once", words, tmp_path / "twice", "--donor", donor).stdout
     assert assert_splits_alike(tmp_path / "twice", [TEXT]).encode(" waterway").ids == [TOKENS + len(WORDS)]
+
+
+@pytest.mark.parametrize("settings", [None, {"legacy": True}, {"legacy": False}])
+def test_no_stray_spaces_where_the_tokenizer_prefixes_one(tmp_path, words, settings):
+    source = write_folder(tmp_path / "A", "A", tokenizer=None)
+    (source / "tokenizer.model").write_bytes(sentencepiece_model(add_dummy_prefix=True))
+    if settings:
+        (source / "tokenizer_config.json").write_text(json.dumps(settings | {"tokenizer_class": "LlamaTokenizer"}))
+    fv("extend", source, words, tmp_path / "once")
+    words.write_text("waterway\n")
+    fv("extend", tmp_path / "once", words, tmp_path / "out")
+    fv("convert", tmp_path / "out", tmp_path / "out.gguf")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "out/tokenizer.json"))
+    text = TEXT + "waterway, naïve."
+    ids = tokenizer.encode(text, add_special_tokens=False).ids
+    assert (ids[0], tokenizer.decode(ids)) == (TOKENS, text)
+    assert {TOKENS + 3, TOKENS + len(WORDS)} <= set(ids)
+    with Probe(tmp_path / "out.gguf", context=1) as probe:
+        assert (probe.encode(text).tolist(), probe.decode(ids)) == (ids, text)
+
+
+def test_stored_ids_are_split_anew_for_the_new_words(trained, donor, words, tmp_path):
+    words.write_text("\n".join(sorted(set(re.findall("[a-z]{9,}", PROSE)))))
+    fv("extend", trained("C"), words, tmp_path / "out", "--donor", donor)
+    result = fv("eval", trained("C"), tmp_path / "out", "--json")
+    old, new = (model["loss"] for model in json.loads(result.stdout)["models"])
+    assert "splits that text anew" in result.stderr
+    assert new["tokens"] < 0.95 * old["tokens"]
+    assert new["characters"] == pytest.approx(old["characters"], abs=20)
+
+
+def test_many_words_take_little_memory_and_too_many_are_refused(trained, donor, words, tmp_path):
+    words.write_text("\n".join(f"w{number:x}q" for number in range(100_000)))
+    assert peak_megabytes(*FV, "extend", trained("C"), words, tmp_path / "out", "--donor", donor) < 400
+    words.write_text("\n".join(f"w{number:x}q" for number in range(4_200_000)))
+    assert "past the limit of 4,194,304" in refusal("extend", trained("C"), words, tmp_path / "more", "--donor", donor)
 
 
 def test_ten_thousand_words_on_gemmas_tokenizer(tmp_path, words):

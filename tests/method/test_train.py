@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import re
@@ -6,15 +7,19 @@ import socket
 import subprocess
 import time
 
+import frozen_vocab
 import numpy as np
 import pytest
+import torch
 from frozen_vocab import inspect
 from frozen_vocab.formats.prior import from_counts
-from frozen_vocab.training.corpus import Rows
+from frozen_vocab.training.rows import Rows
+from frozen_vocab.training.run_folder import RunFolder
 from safetensors.numpy import load_file, save_file
-from support.commands import FV, fv, refusal
+from support.commands import FV, attempt, fv, refusal
 from support.pretrained import SIZES
-from support.tiny import TOKENS
+from support.tiny import PROSE, TOKENS
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +41,7 @@ def test_a_trained_arm_beats_its_prior_in_both_runtimes(trained, tmp_path, arm):
     assert inspect(tmp_path / "out.gguf").arm == arm
     assert re.sub(r"\d+$", "", str(inspect(tmp_path / "out.gguf").donor)) == ("None" if arm == "A" else "donor")
     pytorch, llama = json.loads(fv("eval", folder, tmp_path / "out.gguf", "--json").stdout)["models"]
-    assert pytorch["loss"]["per_token"] == pytest.approx(loss, abs=0.02)  # eval also scores the last, short row
+    assert pytorch["loss"]["per_token"] == pytest.approx(loss, abs=1e-4)
     assert llama["loss"]["per_token"] == pytest.approx(pytorch["loss"]["per_token"], abs=0.01)
     assert "Warning" not in fv("verify", folder, tmp_path / "out.gguf").stderr
 
@@ -76,6 +81,96 @@ def test_a_killed_run_resumes_exactly(training, trained, tmp_path):
     assert "Resuming after step" in fv(*arguments).stderr
     np.testing.assert_equal(weights(tmp_path), weights(trained("C")))
     assert "finished" in fv(*arguments).stderr
+
+
+def started(arguments, folder, **options):
+    process = subprocess.Popen([*FV, *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options)
+    while not (folder / "training_state.pt").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    return process
+
+
+def test_a_second_run_in_the_folder_is_refused_and_a_signal_loses_nothing(training, tmp_path):
+    arguments = training("B", tmp_path, "--steps", 100_000, "--save-every", 1)
+    with started(arguments, tmp_path) as process:
+        try:
+            assert "Another run is training" in refusal(*arguments, "--force")
+        finally:
+            process.terminate()
+        notes = process.communicate()[1]
+    assert "Repeat the command" in notes
+    assert "Traceback" not in notes
+    assert torch.load(tmp_path / "training_state.pt")["step"] >= 1
+    assert "Wrote" in fv("plot", tmp_path, "-o", tmp_path / "unfinished.png").stdout
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (OSError(errno.ENOSPC, "No space"), "Free some space"),
+        (KeyboardInterrupt(), "after step 2"),
+        (SystemExit(143), "after step 2"),
+    ],
+)
+def test_a_save_that_fails_midway_leaves_the_last(training, tmp_path, monkeypatch, error, words):
+    class Failing:
+        def __init__(self, file):
+            self.file, self.flush = file, file.flush
+
+        def write(self, data):
+            if self.file.tell() > 50_000:
+                raise error
+            return self.file.write(data)
+
+    def failing(state, file):
+        save(state, Failing(file) if state["step"] == 4 else file)
+
+    save, arguments = torch.save, training("B", tmp_path, "--steps", 6, "--save-every", 2)
+    monkeypatch.setattr(torch, "save", failing)
+    result = attempt(*arguments)
+    assert result.exit_code != 0
+    assert words in result.stderr
+    monkeypatch.undo()
+    assert "Resuming after step 2" in fv(*arguments).stderr
+
+
+def test_another_runs_state_is_never_resumed(training, tmp_path, monkeypatch):
+    monkeypatch.setattr(RunFolder, "finish", lambda *_: None)
+    for seed in (1, 2):
+        fv(*training("B", tmp_path / str(seed), "--steps", 2, "--save-every", 1, "--seed", seed))
+    shutil.copy(tmp_path / "1/training_state.pt", tmp_path / "2")
+    assert "comes from a run that differs in seed" in refusal(*training("B", tmp_path / "2", "--steps", 2, "--seed", 2))
+
+
+def test_the_validation_loss_is_evals_on_whatever_data_is_given(donor, tmp_path):
+    files = []
+    for number, length in enumerate((1000, 333, 2100)):
+        files.append(tmp_path / f"{number}.txt")
+        files[-1].write_text(PROSE[300_000:][length : 2 * length], "utf-8")
+    options = {"arm": "B", "tokenizer": donor, "codes": donor / "codes.npz", "config": donor, "context": 64, "steps": 5}
+    losses = []
+    for validation in (files[:2], files[2]):
+        result = frozen_vocab.train(donor / "corpus.txt", tmp_path / "run", validation=validation, **options)
+        (scored,) = frozen_vocab.evaluate(tmp_path / "run", data=validation)
+        assert result.validation_loss == pytest.approx(scored.loss.per_token, abs=1e-4)
+        losses.append(result.validation_loss)
+    assert abs(losses[0] - losses[1]) > 0.001
+    assert frozen_vocab.evaluate(tmp_path / "run")[0].loss.per_token == pytest.approx(losses[0], abs=1e-4)
+
+
+def test_seeing_a_run(training, trained, tmp_path):
+    flags = ["--steps", 4, "--eval-every", 2, "--tracker", "tensorboard", "--threads", 1]
+    fv(*training("C", tmp_path / "run", *flags, "--plot", tmp_path / "run/losses.png"))
+    events = EventAccumulator(str(tmp_path / "run/logs/run")).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(
+        record(tmp_path / "run")["losses"], abs=1e-3
+    )
+    assert [event.step for event in events.Scalars("validation_loss")] == [2, 4]
+    assert (tmp_path / "run/losses.png").read_bytes().startswith(b"\x89PNG")
+    fv("plot", trained("A"), trained("B"), tmp_path / "run", "-o", tmp_path / "all.svg")
+    assert all(colour in (tmp_path / "all.svg").read_text() for colour in ("#8c8c8c", "#e69f00", "#0072b2"))
+    assert "no tracker absent" in refusal(*training("C", tmp_path / "other", "--tracker", "absent"))
 
 
 def test_two_processes_train_what_one_does(training, tmp_path):

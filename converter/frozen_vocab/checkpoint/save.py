@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.numpy
 from gguf import TokenType
 
+from ..design.config import OUR_MODEL_TYPE
 from ..errors import FrozenVocabError
 from ..files import replacing, write_json
 from ..formats.types import Array
@@ -34,6 +35,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
         "license": checkpoint.provenance.license,
         "source_url": checkpoint.provenance.url,
     }
+    if checkpoint.design.has_codes:
+        facts |= {"model_type": OUR_MODEL_TYPE, "body_model_type": config.family.model_types[0]}
     write_json(folder / "config.json", config.to_json() | facts)
     with replacing(folder / WEIGHTS_FILE) as temporary:
         try:

@@ -66,6 +66,7 @@ def checkpoint_options(function: F) -> F:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace an existing output.")
 plot_option = click.option("--plot", type=OUTPUT_PATH, help="Also draw a picture (.png, .svg or .pdf).")
+text_field_option = click.option("--text-field", default="text", help="Where a record holds its text.")
 threads_option = click.option("-t", "--threads", type=POSITIVE, help="By default, one for each core.")
 
 

@@ -1,5 +1,4 @@
 import contextlib
-import importlib.util
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -7,9 +6,17 @@ from typing import Any
 
 import click
 
-from ..errors import FrozenVocabError
-from ..progress import log
-from .common import POSITIVE, Command, checkpoint_options, json_option, plot_option, print_json, print_table
+from .common import (
+    POSITIVE,
+    Command,
+    checkpoint_options,
+    json_option,
+    plot_option,
+    print_json,
+    print_table,
+    text_field_option,
+    threads_option,
+)
 
 Result = dict[str, Any]
 
@@ -20,7 +27,7 @@ Result = dict[str, Any]
     "--data",
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
-    help="Held-out text or .npy tokens; by default, what `fv train` held out for the first model.",
+    help="Held-out data, as for `fv train`; by default, what `fv train` held out for the first model.",
 )
 @click.option("--counts", metavar="PATH", help="Training token counts; by default, those beside a model.")
 @click.option("--context", type=POSITIVE, help="Tokens a row; by default, the model's, up to 1,024.")
@@ -28,68 +35,26 @@ Result = dict[str, Any]
 @click.option("--tasks", metavar="NAMES", help="lm-eval tasks, with commas between; `paper` is the paper's four.")
 @click.option("--task-folder", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Your own tasks.")
 @click.option("--limit", type=POSITIVE, help="Examples for each task.")
+@text_field_option
+@threads_option
 @checkpoint_options
 @json_option
 @plot_option
 def command(models: tuple[str, ...], as_json: bool, plot: Path | None, **options: Any) -> None:
     """Put checkpoints or GGUFs side by side on held-out data."""
+    from ..evaluation.api import evaluate
     from ..plots import check_plot_path
 
     if plot:
         check_plot_path(plot)
     with contextlib.redirect_stdout(sys.stderr):  # lm-eval and its data sets print as they go
-        results = _evaluate(models, **options)
+        results = list(map(asdict, evaluate(models, **options)))
     if as_json:
         print_json({"models": results})
     else:
         _print_results(results)
     if plot:
         _plot(plot, results)
-
-
-def _evaluate(
-    models: tuple[str, ...],
-    data: tuple[Path, ...],
-    counts: str | None,
-    context: int | None,
-    max_tokens: int | None,
-    tasks: str | None,
-    task_folder: Path | None,
-    limit: int | None,
-    **hints: str | None,
-) -> list[Result]:
-    from ..checkpoint.load import Hints
-    from ..checkpoint.save import VALIDATION_FILE
-    from ..evaluation.losses import find_beside, find_counts, measure_losses
-    from ..evaluation.scorers import open_model
-    from ..location import locate
-
-    for source in models:
-        locate(source)  # a mistyped name should not wait for the models before it
-    if not data and not tasks:
-        if not (held_out := find_beside(models, VALIDATION_FILE)):
-            raise FrozenVocabError("Say what to evaluate on: pass --data or --tasks.")
-        log.info("Evaluating on %s", held_out)
-        data = (held_out,)
-    suite = _load_tasks(tasks, task_folder) if tasks else None
-    seen = find_counts(models, counts)
-    if data and seen is None:
-        log.info("Pass --counts for the loss by how often a token was seen in training.")
-    results = []
-    for source in models:
-        with open_model(source, Hints(**hints), context) as model:
-            losses = asdict(measure_losses(model, data, seen, max_tokens)) if data else None
-            scores = suite.run(model, limit) if suite else {}
-        results.append({"model": source, "arm": model.arm, "runtime": model.runtime, "loss": losses, "tasks": scores})
-    return results
-
-
-def _load_tasks(names: str, folder: Path | None) -> Any:
-    if not importlib.util.find_spec("lm_eval"):
-        raise FrozenVocabError("--tasks needs lm-eval. Install it with `pip install lm-eval`.")
-    from ..evaluation.tasks import Tasks
-
-    return Tasks(names, folder)
 
 
 def _by_frequency(results: list[Result]) -> tuple[list[str], list[dict[str, Any]]]:
@@ -122,7 +87,7 @@ def _plot(path: Path, results: list[Result]) -> None:
     order, own = _by_frequency(results)
     if order:
         lines = [{seen: bucket["loss"] for seen, bucket in buckets.items()} for buckets in own]
-        return plot_by_frequency(path, order, list(zip(names, lines, strict=True)))
+        return plot_by_frequency(path, order, names, [result["arm"] for result in results], lines)
     panels: dict[str, list[tuple[float, str]]] = {}
     for result in results:
         values = {f"{task} {name}": v for task, metrics in result["tasks"].items() for name, v in metrics.items()}

@@ -11,6 +11,9 @@ from .quantization import Quantization, read_quantization
 from .rope import RopeScaling
 from .settings import Settings
 
+# What a saved model with frozen codes calls itself, so that transformers cannot take it for its family.
+OUR_MODEL_TYPE = "frozen_vocab"
+
 _MUST_BE_OFF = (
     "attention_bias",
     "mlp_bias",
@@ -107,7 +110,7 @@ def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
     if isinstance(nested := content.get("text_config"), dict):
         outer = {key: content[key] for key in _OF_THE_WHOLE_MODEL if content.get(key) is not None}
         content = {"model_type": content.get("model_type")} | nested | outer
-    model_type = str(content.get("model_type") or "gemma3_text")  # the paper's
+    model_type = str(content.get("body_model_type") or content.get("model_type") or "gemma3_text")  # the paper's
     family = next((family for family in FAMILIES.values() if model_type in family.model_types), None)
     if family is None:
         raise FrozenVocabError(

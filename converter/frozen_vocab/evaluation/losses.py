@@ -8,11 +8,11 @@ import numpy as np
 
 from ..checkpoint.save import COUNTS_FILE
 from ..checkpoint.table import read_counts
+from ..corpus.held_out import read_held_out, scored_rows
 from ..errors import FrozenVocabError
-from ..formats.types import Array
+from ..formats.types import Array, StrPath
 from ..location import locate
-from ..progress import progress
-from ..training.corpus import data_files, read_document, read_shard
+from ..progress import log, progress
 from .scorers import OpenModel
 
 
@@ -38,22 +38,25 @@ def find_beside(sources: Sequence[str], name: str) -> Path | None:
     return next(filter(Path.is_file, beside), None)
 
 
-def find_counts(sources: Sequence[str], given: str | None) -> Array | None:
+def find_counts(sources: Sequence[str], given: StrPath | None) -> Array | None:
     file = given or find_beside(sources, COUNTS_FILE)
     return read_counts(locate(file)) if file else None
 
 
-def measure_losses(model: OpenModel, data: Sequence[Path], counts: Array | None, max_tokens: int | None) -> Losses:
+def measure_losses(
+    model: OpenModel, data: Sequence[Path], field: str, counts: Array | None, max_tokens: int | None
+) -> Losses:
     """Over rows of context + 1 tokens with nothing added, as in the paper. A file's first token is not scored."""
-    rows: list[Array] = []
-    targets, characters, left = [], 0, max_tokens
-    for path in data_files(data):
-        ids = _read_tokens(model, path)[: None if left is None else left + 1]
+    scorer, sequences, left = model.scorer, [], max_tokens
+    for path, ids in read_held_out(data, field, scorer.encode_document, [model.end_token], scorer.vocabulary_size):
+        ids = (_with_new_words(model, path, ids) if path.suffix == ".npy" else ids)[
+            : None if left is None else left + 1
+        ]
         if len(ids) > 1:
-            rows += [ids[start : start + model.context + 1] for start in range(0, len(ids) - 1, model.context)]
-            targets.append(ids[1:])
-            characters += len(model.scorer.decode(ids[1:]))
+            sequences.append(ids)
             left = None if left is None else left - len(ids) + 1
+    rows, targets = scored_rows(sequences, model.context), [ids[1:] for ids in sequences]
+    characters = sum(len(scorer.decode(ids)) for ids in targets)
     if not rows:
         raise FrozenVocabError("The data is empty: there must be at least two tokens to score.")
     scored = [model.scorer.score(row)[0] for row in progress(rows, model.name, unit="row", leave=False)]
@@ -67,10 +70,18 @@ def measure_losses(model: OpenModel, data: Sequence[Path], counts: Array | None,
     )
 
 
-def _read_tokens(model: OpenModel, path: Path) -> Array:
-    if path.suffix == ".npy":
-        return read_shard(path, model.scorer.vocabulary_size)
-    return model.scorer.encode(read_document(path))
+def _with_new_words(model: OpenModel, path: Path, ids: Array) -> Array:
+    """Stored ids hold none of the words that were added since, so such a model splits their text again."""
+    counts, scorer = path.with_name(COUNTS_FILE), model.scorer
+    if not counts.is_file() or len(read_counts(locate(counts))) >= scorer.vocabulary_size:
+        return ids
+    log.warning(
+        "%s has more words than %s, so it splits that text anew. Compare by loss per character.", model.name, path
+    )
+    parts = []
+    for document in np.split(ids, np.flatnonzero(ids == model.end_token) + 1):
+        parts += [*scorer.encode_document([scorer.decode(document)]), document[-1:][document[-1:] == model.end_token]]
+    return np.concatenate(parts)
 
 
 def _fitted(counts: Array, model: OpenModel) -> Array:

@@ -1,7 +1,7 @@
 """One way to ask a checkpoint in PyTorch, or a GGUF in llama.cpp, how likely some tokens are."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -12,6 +12,8 @@ from tokenizers import Tokenizer
 
 from ..checkpoint.load import Hints, load_checkpoint
 from ..checkpoint.model import Checkpoint
+from ..corpus.documents import Document
+from ..corpus.tokens import encode_document
 from ..design.paper import PAPER
 from ..files import is_gguf
 from ..formats.gguf_file import GgufFile
@@ -21,13 +23,15 @@ from ..pytorch.loss import rows_at_a_time
 from ..pytorch.model import load_model
 from ..runtime.probe import Probe, Tokens
 from ..tokenizer.pipeline import build_tokenizer
-from ..training.corpus import encode_text
 
 
 class Scorer(Protocol):
     vocabulary_size: int
 
-    def encode(self, text: str) -> Array: ...
+    def encode(self, text: str, as_prompt: bool = False) -> Array:
+        """As a prompt, it gets the BOS that the model asks for."""
+
+    def encode_document(self, document: Document) -> Iterable[Array]: ...
 
     def decode(self, tokens: Tokens) -> str: ...
 
@@ -42,35 +46,46 @@ class OpenModel:
     runtime: str
     context: int
     start_token: int  # stands before a text that has no context
+    end_token: int
     scorer: Scorer
 
 
 @contextlib.contextmanager
-def open_model(source: str, hints: Hints, context: int | None) -> Iterator[OpenModel]:
+def open_model(source: str, hints: Hints, context: int | None, threads: int | None) -> Iterator[OpenModel]:
     if is_gguf(Path(source)):
         file = GgufFile(Path(source))
         context = context or min(file.value("context_length"), PAPER.context)
-        start = file.metadata.get("tokenizer.ggml.eos_token_id", 0)
-        with Probe(file.path, context, batch=min(context, 128)) as probe:
-            yield OpenModel(source, design_of(file).arm, "llama.cpp", context, start, probe)
+        start, end = (file.metadata.get(f"tokenizer.ggml.{role}_token_id", 0) for role in ("bos", "eos"))
+        with _LlamaScorer(file.path, context, min(context, 128), threads) as probe:
+            yield OpenModel(source, design_of(file).arm, "llama.cpp", context, start, end, probe)
     else:
         checkpoint = load_checkpoint(source, hints)
         scorer = _TorchScorer(checkpoint)
         context = context or min(checkpoint.config.context, PAPER.context)
-        yield OpenModel(source, checkpoint.design.arm, "PyTorch", context, scorer.end_of_text, scorer)
+        yield OpenModel(source, checkpoint.design.arm, "PyTorch", context, scorer.start, scorer.end, scorer)
+
+
+class _LlamaScorer(Probe):
+    def encode_document(self, document: Document) -> Iterable[Array]:
+        return [self.encode("".join(document))]
 
 
 class _TorchScorer:
     def __init__(self, checkpoint: Checkpoint) -> None:
         vocabulary = checkpoint.read_vocabulary()
         self.vocabulary_size = checkpoint.vocabulary_size
-        self.end_of_text = next(iter(vocabulary.eos_ids), 0)
+        self.end = next(iter(vocabulary.eos_ids), 0)
+        self.start = self.end if vocabulary.bos is None else vocabulary.bos
+        self._opening = np.array([self.start] * vocabulary.add_bos, np.int32)
         self._tokenizer: Tokenizer = build_tokenizer(vocabulary)
         self._device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
         self._model = load_model(checkpoint).to(self._device)
 
-    def encode(self, text: str) -> Array:
-        return np.concatenate([np.empty(0, np.int32), *encode_text(text, self._tokenizer)])
+    def encode(self, text: str, as_prompt: bool = False) -> Array:
+        return np.concatenate([self._opening[:as_prompt], *self.encode_document([text])])
+
+    def encode_document(self, document: Document) -> Iterable[Array]:
+        return encode_document(document, self._tokenizer)
 
     def decode(self, tokens: Tokens) -> str:
         return self._tokenizer.decode(np.asarray(tokens).tolist())

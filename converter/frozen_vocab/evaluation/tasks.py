@@ -52,10 +52,16 @@ class _Adapter(TemplateLM):
 
     @property
     def eot_token_id(self) -> int:
+        return self.model.end_token
+
+    @property
+    def prefix_token_id(self) -> int:
         return self.model.start_token
 
-    def tok_encode(self, string: str, *_: Any, **__: Any) -> list[int]:
-        return self.model.scorer.encode(string).tolist()
+    def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
+        """As lm-eval does for transformers: with the tokenizer's BOS, unless the text brings its own."""
+        ids = self.model.scorer.encode(string, as_prompt=add_special_tokens is not False).tolist()
+        return ids[1:] if add_special_tokens is None and ids[:2] == [self.prefix_token_id] * 2 else ids
 
     def _loglikelihood_tokens(self, requests: list[Any], **_: Any) -> list[tuple[float, bool]]:
         return [self._score(*tokens) for _, *tokens in progress(requests, self.model.name, leave=False)]
@@ -67,7 +73,7 @@ class _Adapter(TemplateLM):
         raise FrozenVocabError("Tasks that generate text are not supported; only those that score given text.")
 
     def _score(self, context: list[int], continuation: list[int]) -> tuple[float, bool]:
-        tokens, size = (context or [self.eot_token_id]) + continuation, self.model.context
+        tokens, size = (context or [self.prefix_token_id]) + continuation, self.model.context
         total, greedy = 0.0, True
         for start in range(len(tokens) - len(continuation), len(tokens), size):
             end = min(start + size, len(tokens))

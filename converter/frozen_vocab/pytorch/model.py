@@ -9,9 +9,11 @@ from transformers import AutoConfig, AutoModel
 
 from ..checkpoint.model import HEAD, SCALE_SUFFIX, Checkpoint
 from ..checkpoint.table import CodeTable
+from ..checkpoint.tensor import Tensor
 from ..checkpoint.ternary import MIN_SCALE, rounded_scale
 from ..design.config import BodyConfig
 from ..design.design import Design
+from ..design.quantization import Quantization
 from ..formats.frozen_types import signs
 from ..formats.types import Array
 from .loss import summed_cross_entropy
@@ -27,13 +29,14 @@ class TernaryLinear(nn.Module):
         self.weight, self.input_norm = weight, input_norm
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight, dtype = self.weight.float(), x.dtype
         x = nn.functional.rms_norm(x.float(), x.shape[-1:], eps=1e-6) if self.input_norm else x.float()
         with torch.no_grad():
             step = x.abs().amax(-1, keepdim=True).clamp(min=1e-5) / 127
             inputs = (x / step).round() * step
-            scale = self.weight.abs().mean().clamp(min=MIN_SCALE)
-            weights = (self.weight / scale).round().clamp(-1, 1) * scale
-        return nn.functional.linear(inputs + (x - x.detach()), weights + (self.weight - self.weight.detach()))
+            scale = weight.abs().mean().clamp(min=MIN_SCALE)
+            weights = (weight / scale).round().clamp(-1, 1) * scale
+        return nn.functional.linear(inputs + (x - x.detach()), weights + (weight - weight.detach())).to(dtype)
 
 
 class LanguageModel(nn.Module):
@@ -50,6 +53,7 @@ class LanguageModel(nn.Module):
     ) -> None:
         super().__init__()
         self.design, self.config = design, config
+        self.input_scale = config.width**0.5 if config.family.scales_embedding else 1.0  # of a learned embedding
         # The body is made first and without an embedding, so that one seed starts it alike in every arm.
         no_tokens: dict[str, Any] = {"vocab_size": 1, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
         # transformers checks that the heads divide the width, which a head size of their own makes needless.
@@ -78,7 +82,7 @@ class LanguageModel(nn.Module):
         if self.design.has_codes:
             inputs = self.input_map(self.codes[tokens])
         else:
-            inputs = self.embed_tokens(tokens) * (self.config.width**0.5 if self.config.family.scales_embedding else 1)
+            inputs = self.embed_tokens(tokens) * self.input_scale
         return self.body(inputs_embeds=inputs, use_cache=False).last_hidden_state
 
     def _head(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
@@ -95,8 +99,9 @@ class LanguageModel(nn.Module):
         return summed_cross_entropy(*self._head(self.hidden(rows[:, :-1]).flatten(0, 1)), rows[:, 1:].flatten())
 
     def weights(self) -> dict[str, Any]:
-        """Under a Checkpoint's names."""
-        return {name.removeprefix("body."): value for name, value in self.named_parameters() if name != "prior"}
+        """Under a Checkpoint's names, also once `load` has put the input map inside the body."""
+        own = {name.removeprefix("body."): value for name, value in self.named_parameters() if name != "prior"}
+        return {name.replace("embed_tokens.input_map", "input_map"): value for name, value in own.items()}
 
 
 def load_model(checkpoint: Checkpoint) -> LanguageModel:
@@ -104,11 +109,30 @@ def load_model(checkpoint: Checkpoint) -> LanguageModel:
     design, table, prior = checkpoint.design, checkpoint.table, checkpoint.prior
     with torch.random.fork_rng(devices=[]):
         model = LanguageModel(design, config, checkpoint.vocabulary_size, table, prior).requires_grad_(False)
-    ternary = set(config.matrix_names() if design.is_ternary else ())
-    for name, weight in model.weights().items():
-        is_master = name not in ternary or _is_master(checkpoint, name)
-        weight.copy_(torch.from_numpy(checkpoint.weights[name].array() if is_master else _as_master(checkpoint, name)))
+    fill_weights(model, checkpoint)
     return model.eval()
+
+
+@torch.no_grad()
+def fill_weights(model: LanguageModel, checkpoint: Checkpoint) -> None:
+    """Those that both have. A float body takes a ternary matrix as it ran."""
+    ternary = set(checkpoint.config.matrix_names() if checkpoint.design.is_ternary else ())
+    for name, weight in model.weights().items():
+        if name in ternary and not model.design.is_ternary:
+            matrix = checkpoint.ternary_matrix(name)
+            weight.copy_(torch.from_numpy(matrix.signs.array() * matrix.scale))
+        elif name in ternary and not _is_master(checkpoint, name):
+            weight.copy_(torch.from_numpy(_as_master(checkpoint, name)))
+        elif name in checkpoint.weights:
+            weight.copy_(torch.from_numpy(checkpoint.weights[name].array()))
+
+
+def trained_checkpoint(model: LanguageModel, origin: Checkpoint) -> Checkpoint:
+    """`origin` with the model's present weights."""
+    weights = {name: Tensor.of(value.detach().float().cpu().numpy(), name) for name, value in model.weights().items()}
+    prior = model.prior.detach().float().cpu().numpy() if model.design.has_codes else None
+    master = Quantization("autobitlinear", "online") if origin.config.quantization else None
+    return replace(origin, config=replace(origin.config, quantization=master), weights=weights, prior=prior)
 
 
 def _is_master(checkpoint: Checkpoint, name: str) -> bool:

@@ -1,6 +1,7 @@
 """A source's logits, from transformers' own model. Arms B and C add what docs/format.md gives as their arithmetic."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -69,14 +70,16 @@ class ReferenceModel:
 
     def logits(self, ids: Sequence[int]) -> Iterator[torch.Tensor]:
         """For some positions at a time."""
-        cache = transformers.DynamicCache()
+        # transformers 5 renames this argument midway, and swallows a name that it does not know.
+        name = "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
+        cached = {name: transformers.DynamicCache(), "use_cache": True}
         for part in torch.tensor([ids]).split(_ROWS, dim=1):
             with torch.compiler.set_stance("force_eager"):  # BitNet's layers would be compiled
                 if self.prior is None:
-                    logits = self.model(part, past_key_values=cache, use_cache=True).logits[0]
+                    logits = self.model(part, **cached).logits[0]
                 else:
                     inputs = linear(self.codes[part], self.input_map)
-                    hidden = self.model.model(inputs_embeds=inputs, past_key_values=cache, use_cache=True)
+                    hidden = self.model.model(inputs_embeds=inputs, **cached)
                     queries = linear(hidden.last_hidden_state[0], self.output_map) / self.codes.shape[1] ** 0.5
                     logits = linear(queries, self.codes, self.prior)
             yield logits
@@ -85,7 +88,8 @@ class ReferenceModel:
 def _config(content: dict[str, Any]) -> Any:
     if not content.keys() & {"model_type", "hidden_size", "text_config"}:
         content = dict(_PAPER)
-    kind = transformers.CONFIG_MAPPING[content.get("model_type", "gemma3_text")]
+    content["model_type"] = content.get("body_model_type") or content.get("model_type", "gemma3_text")
+    kind = transformers.CONFIG_MAPPING[content["model_type"]]
     # transformers wants the heads to divide the width, which it never relies on where they have a size of their own.
     heads = content.get("num_attention_heads")
     if not (heads and content.get("head_dim") and content.get("num_key_value_heads")):

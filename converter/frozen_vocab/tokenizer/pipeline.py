@@ -26,7 +26,7 @@ def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
         i not in pieces and (kind not in (TokenType.NORMAL, TokenType.BYTE) or i in vocabulary.matching)
         for i, kind in enumerate(vocabulary.types)
     ]
-    count = len(saved["model"]["vocab"]) if saved else len(texts)
+    count = len(saved["model"]["vocab"]) if saved and not pieces else len(texts)
     content["model"] |= {"type": "BPE", "vocab": {text: i for i, text in enumerate(texts[:count])}}
     content |= {"version": "1.0", "truncation": None, "padding": None, "post_processor": _template(vocabulary)}
     content["added_tokens"] = [_added_token(vocabulary, i) for i, added in enumerate(is_added) if added]

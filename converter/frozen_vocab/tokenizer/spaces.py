@@ -1,6 +1,8 @@
 """How a SentencePiece-like pipeline marks spaces, and where it puts one of its own."""
 
+import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .settings import GEMMA, TokenizerSettings
@@ -60,9 +62,28 @@ def spaces_of_steps(normalizers: list[Step], splitters: list[Step], tokens: list
 def _alternatives(step: Step, tokens: list[str]) -> tuple[str, ...]:
     """The tokens that a step sets apart, if it is no more than a list of some."""
     pattern = step["pattern"].get("Regex", "") if step["type"] == "Split" and step["behavior"] == "Isolated" else ""
-    pieces = tuple(re.sub(r"(?s)\\(.)", r"\1", piece) for piece in re.findall(r"(?s)(?:\\.|[^|\\])+", pattern))
-    return pieces if pattern == pieces_pattern(pieces) and set(pieces) <= set(tokens) else ()
+    stems, text, pieces = [""], "", []
+    for part in re.findall(r"(?s)\(\?:|\)\??|\||\\.|.", pattern + "|"):
+        if part == "(?:":
+            stems.append(text)
+        elif part not in ("|", ")", ")?"):
+            text += part[-1]
+        elif part == "|" or len(stems) > 1:
+            pieces += [text] * (text != stems[-1]) + stems[-1:] * (part == ")?")
+            del stems[len(stems) - (part != "|") :]
+            text = stems[-1]
+    # transformers writes a plain list.
+    is_list = pattern == "|".join(map(re.escape, sorted(pieces, key=len, reverse=True)))
+    return tuple(pieces) if set(pieces) <= set(tokens) and (is_list or pattern == pieces_pattern(pieces)) else ()
 
 
-def pieces_pattern(pieces: tuple[str, ...]) -> str:
-    return "|".join(map(re.escape, sorted(pieces, key=len, reverse=True)))
+def pieces_pattern(pieces: Iterable[str]) -> str:
+    """It takes the longest, and branches as a trie does, so that many thousands of pieces cost little."""
+    branches = []
+    for first, group in itertools.groupby(sorted(pieces), key=lambda piece: piece[0]):
+        rests = [piece[1:] for piece in group]
+        if len(rests) == 1:
+            branches.append(re.escape(first + rests[0]))
+        else:
+            branches.append(f"{re.escape(first)}(?:{pieces_pattern(filter(None, rests))}){'?' * ('' in rests)}")
+    return "|".join(branches)

@@ -1,1 +1,1 @@
-"""Training from random weights."""
+"""Training, from random weights or from a trained model."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..design.config import BodyConfig
+from ..design.design import ARMS, Design
 from ..design.paper import PAPER
 
 
@@ -31,8 +32,12 @@ PRESETS = {"small": Preset(SMALL, steps=1000, batch_size=8), "paper": Preset(PAP
 # The best in a sweep at the small shape.
 _SWEPT_RATES = {"A": 1e-1, "B": 3e-2, "C": 3e-2}
 _SWEPT_STEPS = 200
+_CONTINUING_SHARE, _REFITTING_SHARE = 0.01, 0.1
 
 
-def default_learning_rate(arm: str, width: int, steps: int) -> float:
-    """Lower for wider models and longer runs, by the usual rules of thumb for Adam."""
-    return _SWEPT_RATES[arm] * min(1, SMALL.width / width) * min(1, _SWEPT_STEPS / steps) ** 0.5
+def default_learning_rate(arm: str, width: int, steps: int, source: Design | None) -> float:
+    """Lower for wider models, longer runs and trained weights, by the usual rules of thumb for Adam."""
+    rate = _SWEPT_RATES[arm] * min(1, SMALL.width / width) * min(1, _SWEPT_STEPS / steps) ** 0.5
+    if source is None:
+        return rate
+    return rate * (_CONTINUING_SHARE if source == ARMS[arm] else _REFITTING_SHARE)

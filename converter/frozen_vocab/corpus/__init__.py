@@ -1,0 +1,1 @@
+"""Text and token data, as people keep it."""

@@ -134,16 +134,8 @@ def test_the_general_patches_need_nothing_of_ours(tmp_path):
         git(tmp_path, "apply", patch.path)
     sources = {path for patch in GENERAL for path in patch.files if path.endswith(".cpp")}
     folders = [f"-I{folder}" for folder in ("src", "include", "ggml/include", "vendor")]
-    run(
-        "c++",
-        "-std=c++17",
-        "-fsyntax-only",
-        '-DLLAMA_VERSION=""',
-        '-DLLAMA_COMMIT=""',
-        *folders,
-        *sources,
-        cwd=tmp_path,
-    )
+    shutil.copy(tmp_path / "src/llama-version.h.in", tmp_path / "src/llama-version.h")
+    run("c++", "-std=c++17", "-fsyntax-only", *folders, *sources, cwd=tmp_path)
 
 
 def test_the_public_headers_only_gain_enumerators():

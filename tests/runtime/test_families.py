@@ -116,12 +116,18 @@ def test_frozen_codes_on_any_family(tmp_path, model_type, arm, scaling):
         assert rms_error(found, reference_logits(tmp_path, IDS)) <= LIMITS[arm]
 
 
+def sharper_attention(tensors):
+    """So that positions matter more than rounding does."""
+    return tensors | {name: value / 1.5 for name, value in tensors.items() if name.endswith("q_proj.weight_scale")}
+
+
 @pytest.mark.parametrize("scaling", SCALINGS)
 @pytest.mark.parametrize("form", [None, "dividing"])
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_rope_scaling(tmp_path, model_type, form, scaling):
     layers = {"layer_types": ["sliding_attention", *["full_attention"] * 3]} if "gemma" in model_type else {}
-    folder = write_pretrained(tmp_path, model_type, form, num_hidden_layers=4, **layers)
+    settings = {"num_hidden_layers": 4, "rope_theta": 1e3, **layers}
+    folder = write_pretrained(tmp_path, model_type, form, sharper_attention, **settings)
     unscaled = transformers_logits(folder, IDS)
     edit_json(folder / "config.json", rope_parameters=None, rope_theta=1e3, rope_scaling=SCALINGS[scaling])
     info = agrees(folder, LIMITS["C" if form else "A"], batches=(1, 70))

@@ -14,9 +14,8 @@ def digest(model, first_token):
     params.n_ctx, params.n_threads, params.n_threads_batch = 256, 2, 2
     context, logits = llama_cpp.llama_init_from_model(model.model, params), hashlib.sha256()
     for token in range(first_token, first_token + 100):
-        assert (
-            llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one((llama_cpp.llama_token * 1)(token), 1)) == 0
-        )
+        tokens = (llama_cpp.llama_token * 1)(token)  # a batch only points at them
+        assert llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(tokens, 1)) == 0
         logits.update(np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (model.n_vocab(),)))
     llama_cpp.llama_free(context)
     return logits.hexdigest()

@@ -64,7 +64,7 @@ FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)
         rows[r] = _mm512_broadcast_i32x4(load<__m128i>(from + r * stride));
         FV_UNROLL
         for (int part = 1; part < 4; ++part) {
-            rows[r] = _mm512_mask_broadcast_i32x4(rows[r], __mmask16(15 << 4 * part),
+            rows[r] = _mm512_mask_broadcast_i32x4(rows[r], uint16_t(15 << 4 * part),
                                                   load<__m128i>(from + (r + 4 * part) * stride));
         }
     }

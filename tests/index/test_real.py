@@ -48,11 +48,19 @@ def test_size_and_quality(real_indexed, name):
     assert np.mean(same) >= 0.998
 
 
-def test_like_tokens_that_the_codes_miss_together(real_indexed):
-    """The ways to close a list of strings lie many spreads above their estimates."""
+@pytest.mark.parametrize(
+    "code",
+    [
+        'import re\n\n__all__ = ["Error", "reader", "writer", "Dialect", "excel"]',
+        'rows = [[model["name"], model["type"], model["build"]] for model in report["models"]]',
+        'a = d["x"]["y"] + d["z"]["w"]\nb = [d["x"], d["y"]]\nf(d["x"], d["z"])',
+    ],
+)
+def test_like_tokens_that_the_codes_miss_together(real_indexed, code):
+    """The ways to close a string lie many spreads above their estimates."""
     model = real_indexed("gemma")
     with Probe(model, context=1) as probe:
-        ids = probe.encode('import re\n\n__all__ = ["Error", "reader", "writer", "Dialect", "excel"]', as_prompt=True)
+        ids = probe.encode(code, as_prompt=True)
     assert divergences(logits_of(model, ids, index_of(model)), logits_of(model, ids)).max() < 0.02
 
 

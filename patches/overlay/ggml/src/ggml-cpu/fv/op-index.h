@@ -6,6 +6,7 @@
 #include "op.h"
 #include "row-products.h"
 
+#include <array>
 #include <functional>
 #include <numeric>
 
@@ -50,8 +51,8 @@ class indexed_head_op : op {
           keys(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           likeness(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           samples(memory.shared<float>(size_t(n_tokens) * n_samples)),
-          leads(memory.shared<lead>(size_t(n_tokens) * n_parts * 2)),
-          errors(memory.shared<misses>(size_t(n_tokens) * n_parts)) {}
+          leads(memory.shared<lead>(size_t(n_tokens) * n_parts * ROUNDS)),
+          errors(memory.shared<misses>(size_t(n_tokens) * n_parts * ROUNDS)) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
         map_states(threads, kernels);
@@ -59,18 +60,18 @@ class indexed_head_op : op {
         estimate(threads, kernels);
         threads.barrier();
         // The first round shows how large a logit has to be to matter, and how far off this state's estimates are.
-        // The second takes all that might matter.
+        // The second takes all that might matter, and a third the tokens like those that were most underestimated.
         for (int t = 0; t < n_tokens; ++t) {
             bars[t] = first_bar(t);
         }
-        compute_between_bars(threads, kernels, 0);
-        threads.barrier();
+        compute_round(threads, kernels, LEADERS);
         for (int t = 0; t < n_tokens; ++t) {
             bars[t] = second_bar(t, bars[t]);
         }
-        find_neighbours(threads, kernels);
-        compute_between_bars(threads, kernels, 1);
-        threads.barrier();
+        compute_round(threads, kernels, CANDIDATES);
+        if (find_neighbours(threads, kernels)) {
+            compute_round(threads, kernels, NEIGHBOURS);
+        }
         for (int t = threads.thread; t < n_tokens; t += threads.size) {
             record(t);
         }
@@ -84,9 +85,10 @@ class indexed_head_op : op {
     static constexpr float USUAL = 1.2f; // the first round's RMS error; past it, the reach grows in proportion
 
     // A state can favour a direction that the codes miss, and then a family of like tokens is underestimated together,
-    // as the ways to close a string are in source code. One such error in the first round brings in the others.
-    static constexpr float SURPRISE   = 5.0f;
-    static constexpr int   NEIGHBOURS = 1024;
+    // as the ways to close a string are in source code. The few worst errors point to the others.
+    static constexpr float SURPRISE        = 5.5f;
+    static constexpr int   WORST_KEPT      = 4;
+    static constexpr int   MOST_NEIGHBOURS = 1024;
 
     static constexpr float LEAST_PROBABILITY = 8e-6f; // that a token's key must stand for
     static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
@@ -97,23 +99,33 @@ class indexed_head_op : op {
     static constexpr int PART_TOKENS  = 4096;
     static constexpr int SAMPLE_EVERY = 64; // a sample of the keys places a bar well enough
 
+    enum round { LEADERS, CANDIDATES, NEIGHBOURS, ROUNDS };
+
     struct bar {
         float low, high; // keys in [low, high) are computed
         float lowest;
-        float margin;   // that this state's errors add to every key
-        int   surprise; // the token whose neighbours are computed, or -1
-        float like;     // the least likeness of one
+        float margin; // that this state's errors add to every key
+        bool  is_surprised;
+        float like; // the least likeness of a neighbour
     };
 
     struct misses {
         float errors  = 0; // squared
         float spreads = 0;
-        float worst   = SURPRISE;
-        int   token   = -1;
+
+        std::array<std::pair<float, int>, WORST_KEPT> worst = {}; // spreads and token, in falling order
+
+        void note(std::pair<float, int> miss) {
+            worst.back() = std::max(worst.back(), miss);
+            for (int i = WORST_KEPT - 1; i > 0 && worst[i] > worst[i - 1]; --i) {
+                std::swap(worst[i], worst[i - 1]);
+            }
+        }
 
         void add(const misses & other) {
-            const misses & worse = other.worst > worst ? other : *this;
-            *this                = {errors + other.errors, spreads + other.spreads, worse.worst, worse.token};
+            errors += other.errors;
+            spreads += other.spreads;
+            std::for_each(other.worst.begin(), other.worst.end(), [&](auto miss) { note(miss); });
         }
     };
 
@@ -143,10 +155,10 @@ class indexed_head_op : op {
     bar *           bars;
     float *         mapped;
     float *         keys;
-    float *         likeness; // of each code to the surprise's
+    float *         likeness; // of each code to those of the worst errors
     float *         samples;
     lead *          leads;  // [state][round][part]
-    misses *        errors; // [state][part], from the first round
+    misses *        errors; // likewise
 
     const float * state(int t) const { return row(out->src[1], t); }
 
@@ -219,40 +231,46 @@ class indexed_head_op : op {
         std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
         std::nth_element(ordered, ordered + most, ordered + n_samples, std::greater<float>());
         std::nth_element(ordered, ordered + fewest, ordered + most, std::greater<float>());
-        return {ordered[fewest], INFINITY, ordered[most], 0, -1, 0};
+        return {ordered[fewest], INFINITY, ordered[most], 0, false, 0};
     }
 
     bar second_bar(int t, const bar & first) const {
-        misses missed;
-        std::for_each_n(errors + t * n_parts, n_parts, [&](const misses & part) { missed.add(part); });
-        const lead  best   = lead_of(t, 1);
-        const float excess = std::sqrt(missed.errors / missed.spreads) - USUAL;
-        const float margin = excess > 0 ? excess * REACH * index.typical_spread : 0;
-        const float wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
-        float       low = first.lowest, high = first.low;
+        const misses missed = total(errors, t, 1);
+        const lead   best   = total(leads, t, 1);
+        const float  excess = std::sqrt(missed.errors / missed.spreads) - USUAL;
+        const float  margin = excess > 0 ? excess * REACH * index.typical_spread : 0;
+        const float  wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
+        float        low = first.lowest, high = first.low;
         for (int halving = 0; halving < 16; ++halving) {
             const float middle                                             = (low + high) / 2;
             (job.finish.after_bias(middle + margin) < wanted ? low : high) = middle;
         }
-        return {high, first.low, first.lowest, margin, missed.token, 0};
+        return {high, first.low, first.lowest, margin, false, 0};
     }
 
-    void find_neighbours(team & threads, const fv_kernels & kernels) const {
-        if (std::all_of(bars, bars + n_tokens, [](const bar & each) { return each.surprise < 0; })) {
-            return;
+    bool find_neighbours(team & threads, const fv_kernels & kernels) const {
+        for (int t = 0; t < n_tokens; ++t) {
+            const auto worst     = total(errors, t, NEIGHBOURS).worst;
+            bars[t].is_surprised = worst[0].first > SURPRISE;
+            if (bars[t].is_surprised) {
+                float sum[FV_MAX_CODE_BITS] = {}, signs[FV_MAX_CODE_BITS];
+                for (const auto & miss : worst) {
+                    fv_expand_code(index.codes, index.bits, miss.second, signs);
+                    std::transform(signs, signs + index.bits, sum, sum, std::plus<float>());
+                }
+                fv_prepare_code_query(sum, index.bits, 0, queries + t);
+            }
+        }
+        if (std::none_of(bars, bars + n_tokens, [](const bar & each) { return each.is_surprised; })) {
+            return false;
         }
         const auto each_surprised = [&](auto use) {
             for (int t = 0; t < n_tokens; ++t) {
-                if (bars[t].surprise >= 0) {
+                if (bars[t].is_surprised) {
                     use(t);
                 }
             }
         };
-        each_surprised([&](int t) {
-            float signs[FV_MAX_CODE_BITS];
-            fv_expand_code(index.codes, index.bits, bars[t].surprise, signs);
-            fv_prepare_code_query(signs, index.bits, 0, queries + t);
-        });
         threads.share(ceil_div(padded_vocab, TILE_TOKENS), [&](int tile) {
             const int first = tile * TILE_TOKENS;
             each_surprised([&](int t) {
@@ -262,72 +280,68 @@ class indexed_head_op : op {
             });
         });
         threads.barrier();
-        const int rank = std::min(NEIGHBOURS, index.fewest_rows() / 4) / SAMPLE_EVERY;
+        const int rank = std::min(MOST_NEIGHBOURS, index.fewest_rows() / 4) / SAMPLE_EVERY;
         each_surprised([&](int t) {
             std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
             std::nth_element(ordered, ordered + std::min(rank, n_samples - 1), ordered + n_samples,
                              std::greater<float>());
             bars[t].like = ordered[std::min(rank, n_samples - 1)];
         });
+        return true;
     }
 
-    // Adds those that neither round's bars take.
-    int select_neighbours(const fv_kernels & kernels, int t, int first, int length, int32_t * tokens) const {
-        int32_t    near[PART_TOKENS];
-        const auto is_left = [&](int32_t token) { return keys[size_t(t) * padded_vocab + token] < bars[t].low; };
-        const int  count =
-            kernels.index_select(likeness + size_t(t) * padded_vocab, first, length, bars[t].like, INFINITY, near);
-        return int(std::copy_if(near, near + count, tokens, is_left) - tokens);
-    }
-
-    misses compare(int t, const int32_t * tokens, const float * products, int count) const {
-        misses sum;
-        for (int i = 0; i < count; ++i) {
-            const float spread = ggml_fp16_to_fp32(index.spread[tokens[i]]);
-            const float error  = products[i] - (row(out, t)[tokens[i]] - LIFT * spread);
-            sum.add({error * error, spread * spread, error / std::max(spread, index.typical_spread), tokens[i]});
+    int select(const fv_kernels & kernels, round which, int t, int first, int32_t * tokens) const {
+        const bar &  at     = bars[t];
+        const size_t own    = size_t(t) * padded_vocab;
+        const int    length = std::min(PART_TOKENS, padded_vocab - first);
+        if (which != NEIGHBOURS) {
+            return at.low < at.high ? kernels.index_select(keys + own, first, length, at.low, at.high, tokens) : 0;
         }
-        return sum;
+        const int count =
+            at.is_surprised ? kernels.index_select(likeness + own, first, length, at.like, INFINITY, tokens) : 0;
+        const auto is_done = [&](int32_t token) { return keys[own + token] >= at.low; };
+        return int(std::remove_if(tokens, tokens + count, is_done) - tokens);
     }
 
-    void compute_between_bars(team & threads, const fv_kernels & kernels, int round) const {
+    void compute_round(team & threads, const fv_kernels & kernels, round which) const {
         threads.share(n_parts, [&](int task) {
             // Common tokens have low ids, so each thread's stretch takes parts from both ends.
-            const int part = task % 2 ? n_parts - 1 - task / 2 : task / 2, first = part * PART_TOKENS;
+            const int part = task % 2 ? n_parts - 1 - task / 2 : task / 2;
             for (int t = 0; t < n_tokens; ++t) {
                 int32_t   tokens[PART_TOKENS];
                 float     products[PART_TOKENS];
-                const int length = std::min(PART_TOKENS, padded_vocab - first);
-                int       count =
-                    kernels.index_select(keys + size_t(t) * padded_vocab, first,
-                                         bars[t].low < bars[t].high ? length : 0, bars[t].low, bars[t].high, tokens);
-                if (bars[t].surprise >= 0) {
-                    count += select_neighbours(kernels, t, first, length, tokens + count);
-                }
+                const int count = select(kernels, which, t, part * PART_TOKENS, tokens);
                 head.scattered(t, tokens, count, products);
-                if (round == 0) {
-                    errors[t * n_parts + part] = compare(t, tokens, products, count);
-                }
-                lead best;
+
+                lead   best;
+                misses missed;
                 for (int i = 0; i < count; ++i) {
-                    row(out, t)[tokens[i]] = products[i];
-                    best.add({job.finish.logit(products[i], tokens[i]), tokens[i], 1});
+                    float &     value  = row(out, t)[tokens[i]];
+                    const float spread = ggml_fp16_to_fp32(index.spread[tokens[i]]);
+                    const float error  = products[i] - (value - LIFT * spread);
+                    missed.errors += error * error;
+                    missed.spreads += spread * spread;
+                    missed.note({error / std::max(spread, index.typical_spread), tokens[i]});
+                    value = products[i];
+                    best.add({job.finish.logit(value, tokens[i]), tokens[i], 1});
                 }
-                leads[(t * 2 + round) * n_parts + part] = best;
+                leads[(t * ROUNDS + which) * n_parts + part]  = best;
+                errors[(t * ROUNDS + which) * n_parts + part] = missed;
             }
         });
+        threads.barrier();
     }
 
-    lead lead_of(int t, int rounds) const {
-        lead best;
-        std::for_each_n(leads + t * 2 * n_parts, rounds * n_parts, [&](const lead & part) { best.add(part); });
-        return best;
+    template <class T> T total(const T * parts, int t, int rounds) const {
+        T sum;
+        std::for_each_n(parts + t * ROUNDS * n_parts, rounds * n_parts, [&](const T & part) { sum.add(part); });
+        return sum;
     }
 
     void record(int t) const {
         ggml_fv_index_row & kept = job.rows[t];
         kept.has_estimates       = true;
-        kept.leader              = lead_of(t, 2).token;
+        kept.leader              = total(leads, t, bars[t].is_surprised ? ROUNDS : NEIGHBOURS).token;
         kept.trusted             = job.finish.after_bias(bars[t].low + bars[t].margin + DOUBT * index.typical_spread);
         kept.state.assign(state(t), state(t) + index.width);
     }

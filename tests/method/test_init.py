@@ -64,7 +64,7 @@ def test_a_folder_of_version_1(donor, tmp_path):
 
 
 def test_what_cannot_be(donor, trained, tmp_path):
-    command = ["train", donor / "corpus.txt", "--steps", 2, "--context", 64, "-o"]
+    command = ["train", donor / "corpus.txt", "--steps", 2, "--context", 64, "--learning-rate", 0.001, "-o"]
     source = shutil.copytree(trained("B"), tmp_path / "b")
     assert "a folder of its own" in refusal(*command, source, "--init", source, "--force")
     assert "has no embedding" in refusal(*command, tmp_path / "run", "--init", source, "--arm", "A")

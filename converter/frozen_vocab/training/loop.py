@@ -51,7 +51,7 @@ def run_plan(plan: Plan, output: Path, schedule: Schedule, force: bool) -> dict[
         )
     folder = RunFolder(output, plan)
     accelerator = Accelerator(
-        cpu=not torch.accelerator.is_available(), log_with=list(schedule.trackers), project_dir=folder.logs
+        cpu=not torch.accelerator.is_available(), log_with=list(schedule.trackers) or None, project_dir=folder.logs
     )
     if not (main := accelerator.is_main_process):
         log.setLevel(logging.ERROR)

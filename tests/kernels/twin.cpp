@@ -60,9 +60,16 @@ void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, const uint
     std::vector<uint16_t>    index(rows * x.cols / 4);
     std::vector<row_scratch> scratch(rows);
     lookup.index[packing](weights, strips, x.cols, index.data(), 4 * rows);
+    // The second part's scale is doubled, and its results halved again.
+    const int            cut      = strips / 2 * FV_STRIP_ROWS;
+    const fv_lookup_rows parts[2] = {{index.data(), 4 * rows, cut, scale},
+                                     {index.data() + 4 * cut, 4 * rows, int(rows) - cut, 2 * scale}};
     for (int t = 0; t < x.count; t += FV_LOOKUP_INPUTS) {
         const fv_inputs some = {x.values + t * x.cols, x.scales + t, x.cols, std::min(FV_LOOKUP_INPUTS, x.count - t)};
-        lookup.matmul(index.data(), 4 * rows, strips, &some, scale, y + t * rows, rows, scratch.data());
+        lookup.matmul(parts, 2, &some, y + t * rows, rows, scratch.data());
+    }
+    for (size_t i = 0; i < x.count * rows; ++i) {
+        y[i] /= int(i % rows) < cut ? 1 : 2;
     }
 }
 
@@ -270,7 +277,7 @@ void check_attention(int count, int length, int n_queries) {
 
 int main() {
     for (const fv_packing packing : {FV_2BIT, FV_1P6BIT}) {
-        for (const int count : {1, 2, 3, 4, 5, 6, 7, 63, 512}) {
+        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 63, 512}) {
             for (int round = 0; round < (count > 60 ? 1 : 5); ++round) {
                 check_ternary(packing, between(1, 6), between(1, 11) * FV_BLOCK_COLS, count, 0);
             }

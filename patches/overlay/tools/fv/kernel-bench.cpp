@@ -84,7 +84,8 @@ void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, fv_inputs 
     lookup.index[packing](data, STRIPS, COLS, index, STRIDE);
     for (int t = 0; t < all.count; t += FV_LOOKUP_INPUTS) {
         const fv_inputs some = {all.values + t * COLS, all.scales + t, COLS, std::min(FV_LOOKUP_INPUTS, all.count - t)};
-        lookup.matmul(index, STRIDE, STRIPS, &some, 1, y, LOOKUP_ROWS, scratch);
+        const fv_lookup_rows rows = {index, STRIDE, LOOKUP_ROWS, 1};
+        lookup.matmul(&rows, 1, &some, y, LOOKUP_ROWS, scratch);
     }
 }
 

@@ -8,7 +8,7 @@ namespace fv {
 class block_format {
   public:
     static constexpr int STRIP_ROWS         = FV_STRIP_ROWS;
-    static constexpr int SMALL_BATCH        = FV_DIRECT_BATCH;
+    static constexpr int SMALL_BATCH        = FV_DIRECT_BLOCKS;
     static constexpr int SMALL_BATCH_STRIPS = 4;
 
     static bool reads(ggml_type type) { return type == GGML_TYPE_Q8_0 || type == GGML_TYPE_Q4_0; }
@@ -26,11 +26,13 @@ class block_format {
 
     task_size prepare(team & threads, const fv_kernels &) const { return work.enough_tasks(TASK, threads.size); }
 
-    void multiply(const fv_kernels & kernels, const panel & at, int first, int count, float * y,
+    void multiply(const fv_kernels & kernels, const panel_list & rows, int first, int count, float * y,
                   size_t y_stride) const {
         const fv_inputs inputs = {values + size_t(first) * cols, scales + size_t(first) * n_blocks, cols, count};
-        kernels.block_matmul[work.matrices[at.matrix]->type == GGML_TYPE_Q8_0 ? FV_Q8_0 : FV_Q4_0](
-            work.weights(at), at.n_strips * STRIP_ROWS, &inputs, y, y_stride, unpacked);
+        for (const panel & at : rows) {
+            kernels.block_matmul[work.matrices[at.matrix]->type == GGML_TYPE_Q8_0 ? FV_Q8_0 : FV_Q4_0](
+                work.weights(at), at.n_strips * STRIP_ROWS, &inputs, y + at.row, y_stride, unpacked);
+        }
     }
 
   private:

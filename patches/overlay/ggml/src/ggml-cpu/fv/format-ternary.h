@@ -14,11 +14,11 @@ class ternary_format {
     static bool reads(ggml_type type) { return type == GGML_TYPE_FV_T2 || type == GGML_TYPE_FV_T1; }
 
     ternary_format(const linear_work & work, scratch & memory)
-        : work(work), cols(work.n_cols()), lookup_rows(may_look_up() ? LOOKUP_TASK.strips * STRIP_ROWS : 0),
+        : work(work), cols(work.n_cols()), lookup_rows(may_look_up() ? LOOKUP_STRIPS * STRIP_ROWS : 0),
           lookup_strips(lookup_rows ? plan_lookups(memory.n_threads) : 0) {
-        values = work.input_memory<int8_t>(memory, cols);
-        scales = work.input_memory<fv_row_scale>(memory, 1);
-        digits = memory.own<uint8_t>(work.n_inputs <= SMALL_BATCH ? 0 : size_t(TILED_TASK.strips) * STRIP_ROWS * cols);
+        values      = work.input_memory<int8_t>(memory, cols);
+        scales      = work.input_memory<fv_row_scale>(memory, 1);
+        digits      = memory.own<uint8_t>(work.n_inputs == 1 ? 0 : size_t(TILED_TASK.strips) * STRIP_ROWS * cols);
         lookup_sums = memory.own<uint8_t>(lookup_rows * FV_LOOKUP_ROW_BYTES);
         for (int m = 0; m < work.n_matrices; ++m) {
             indices[m] = memory.shared<uint16_t>(lookup_rows ? cols / FV_LOOKUP_COLS * index_stride(m) : 0);
@@ -27,7 +27,7 @@ class ternary_format {
 
     int most_outputs() const {
         return std::max(TILED_TASK.strips * STRIP_ROWS * std::min(work.n_inputs, TILED_TASK.inputs),
-                        lookup_rows * LOOKUP_TASK.inputs);
+                        lookup_rows / work.products_per_row() * FV_LOOKUP_INPUTS);
     }
 
     void encode(const fv_kernels & kernels, int t, const float * input, int length) const {
@@ -38,36 +38,45 @@ class ternary_format {
         if (!looks_up(kernels)) {
             return work.enough_tasks(TILED_TASK, threads.size);
         }
-        threads.share(work.count_panels(work.n_matrices, TILED_TASK.strips), [&](int task) {
-            const panel at = work.locate(task, TILED_TASK.strips);
-            kernels.lookup->index[packing(at)](work.weights(at), at.n_strips, cols, index_of(at),
-                                               index_stride(at.matrix));
+        const int all_strips = work.output_strips() * work.products_per_row();
+        threads.share(ceil_div(all_strips, TILED_TASK.strips), [&](int task) {
+            for (const panel & at : work.stretch(task * TILED_TASK.strips, TILED_TASK.strips)) {
+                kernels.lookup->index[packing(at)](work.weights(at), at.n_strips, cols, index_of(at),
+                                                   index_stride(at.matrix));
+            }
         });
         threads.barrier();
-        return {lookup_strips, LOOKUP_TASK.inputs};
+        return {lookup_strips, FV_LOOKUP_INPUTS};
     }
 
-    void multiply(const fv_kernels & kernels, const panel & at, int first, int count, float * y,
+    void multiply(const fv_kernels & kernels, const panel_list & rows, int first, int count, float * y,
                   size_t y_stride) const {
         const fv_inputs inputs = {values + size_t(first) * cols, scales + first, cols, count};
-        const float     scale  = work.params.scales[at.matrix];
-        if (work.n_inputs <= SMALL_BATCH) {
-            kernels.ternary_dot[packing(at)](work.weights(at), at.n_strips, &inputs, scale, y, y_stride);
-        } else if (looks_up(kernels)) {
-            kernels.lookup->matmul(index_of(at), index_stride(at.matrix), at.n_strips, &inputs, scale, y, y_stride,
-                                   lookup_sums);
-        } else {
-            kernels.ternary_unpack[packing(at)](work.weights(at), at.n_strips, cols, digits);
-            kernels.digit_matmul(digits, at.n_strips, &inputs, scale, y, y_stride);
+        if (looks_up(kernels)) {
+            fv_lookup_rows parts[3];
+            std::transform(rows.begin(), rows.end(), parts, [&](const panel & at) {
+                return fv_lookup_rows{index_of(at), index_stride(at.matrix), at.n_strips * STRIP_ROWS, scale(at)};
+            });
+            return kernels.lookup->matmul(parts, rows.n_panels, &inputs, y, y_stride, lookup_sums);
+        }
+        for (const panel & at : rows) {
+            // Digits at 1.6 bits cost too much to extract twice.
+            if (work.n_inputs <= (packing(at) == FV_2BIT ? SMALL_BATCH : kernels.one_pass_batch)) {
+                kernels.ternary_dot[packing(at)](work.weights(at), at.n_strips, &inputs, scale(at), y + at.row,
+                                                 y_stride);
+            } else {
+                kernels.ternary_unpack[packing(at)](work.weights(at), at.n_strips, cols, digits);
+                kernels.digit_matmul(digits, at.n_strips, &inputs, scale(at), y + at.row, y_stride);
+            }
         }
     }
 
   private:
     // A panel is unpacked once for this many inputs, a multiple of every tile.
     static constexpr task_size TILED_TASK = {4, 180};
-    // These strips share one set of tables, while their sums stay in the second-level cache.
-    static constexpr task_size LOOKUP_TASK     = {64, FV_LOOKUP_INPUTS};
-    static constexpr int       LOOKUP_MIN_ROWS = 512; // of the output: fewer do not repay the tables
+    // So many strips, of any of the matrices, share one set of tables while their sums stay in the second-level cache.
+    static constexpr int LOOKUP_STRIPS   = 128;
+    static constexpr int LOOKUP_MIN_ROWS = 512; // of the output: fewer do not repay the tables
 
     // The time of a task, in that of looking up one strip: for its tables, and for a strip if it multiplies instead.
     static constexpr double TABLES_COST = 11, MULTIPLYING_COST = 1.6;
@@ -87,6 +96,8 @@ class ternary_format {
         return work.matrices[at.matrix]->type == GGML_TYPE_FV_T2 ? FV_2BIT : FV_1P6BIT;
     }
 
+    float scale(const panel & at) const { return work.params.scales[at.matrix]; }
+
     size_t     index_stride(int m) const { return size_t(work.n_strips(m)) * FV_LINE; }
     uint16_t * index_of(const panel & at) const { return indices[at.matrix] + at.strip * FV_LINE; }
 
@@ -96,15 +107,15 @@ class ternary_format {
 
     // The strips in a task that finish soonest, idle threads and spare lanes counted; 0 if multiplying does.
     int plan_lookups(int n_threads) const {
-        const int n_outputs = work.n_outputs(), groups = ceil_div(work.n_inputs, FV_LOOKUP_INPUTS);
+        const int groups = ceil_div(work.n_inputs, FV_LOOKUP_INPUTS), each = work.products_per_row();
+        const int all = work.output_strips();
 
-        double soonest = MULTIPLYING_COST * work.n_rows / STRIP_ROWS * work.n_inputs / FV_LOOKUP_INPUTS / n_threads;
+        double soonest = MULTIPLYING_COST * all * each * work.n_inputs / FV_LOOKUP_INPUTS / n_threads;
         int    best    = 0;
-        for (int strips = LOOKUP_TASK.strips; strips > TABLES_COST; --strips) {
-            const int    panels = work.count_panels(n_outputs, strips), tasks = panels * groups;
-            const double usual = TABLES_COST + double(work.n_rows) / STRIP_ROWS / panels;
-            const double time =
-                (ceil_div(tasks, n_threads) - 1) * usual + TABLES_COST + std::min(strips, work.n_strips(0));
+        for (int strips = std::min(LOOKUP_STRIPS / each, all); strips * each > TABLES_COST; --strips) {
+            const int    parts = ceil_div(all, strips);
+            const double usual = TABLES_COST + double(all * each) / parts;
+            const double time  = (ceil_div(parts * groups, n_threads) - 1) * usual + TABLES_COST + strips * each;
             if (time < soonest) {
                 soonest = time;
                 best    = strips;

@@ -5,17 +5,26 @@
 
 namespace fv {
 
-// A strip is the rows that a format stores together, and a panel is the strips of one task.
+// A strip is the rows that a format stores together, and a panel is consecutive strips of one matrix.
 struct panel {
     int matrix;
     int strip;
     int n_strips;
-    int row; // of the output
+    int row; // of the task's output
+};
+
+// The rows of one task: gate's and up's, or a stretch that may run on from one matrix into the next.
+struct panel_list {
+    panel panels[3];
+    int   n_panels;
+
+    const panel * begin() const { return panels; }
+    const panel * end() const { return panels + n_panels; }
 };
 
 // How much of a product one task takes.
 struct task_size {
-    int strips;
+    int strips; // of the output
     int inputs;
 };
 
@@ -29,8 +38,8 @@ struct linear_work {
     bool                        inputs_are_private; // each thread encodes them all for itself
     ggml_fv_params              params;
 
-    // Matrices with rows of their own in the output.
-    int n_outputs() const { return params.op == GGML_FV_GATED ? 1 : n_matrices; }
+    int products_per_row() const { return params.op == GGML_FV_GATED ? 2 : 1; }
+    int output_strips() const { return n_rows / strip_rows; }
 
     int    n_cols() const { return int(matrices[0]->ne[0]); }
     int    n_strips(int m) const { return int(matrices[m]->ne[1]) / strip_rows; }
@@ -56,22 +65,23 @@ struct linear_work {
         return most;
     }
 
-    int count_panels(int of_matrices, int strips) const {
-        int count = 0;
-        for (int m = 0; m < of_matrices; ++m) {
-            count += ceil_div(n_strips(m), strips);
+    // Strips are counted through all the matrices in turn.
+    panel_list stretch(int first, int count) const {
+        panel_list found = {};
+        for (int m = 0, start = 0; m < n_matrices; start += n_strips(m++)) {
+            const int from = std::max(first, start), to = std::min(first + count, start + n_strips(m));
+            if (from < to) {
+                found.panels[found.n_panels++] = {m, from - start, to - from, (from - first) * strip_rows};
+            }
         }
-        return count;
+        return found;
     }
 
-    panel locate(int index, int strips) const {
-        int m = 0, rows_before = 0;
-        for (; index * strips >= n_strips(m); ++m) {
-            index -= ceil_div(n_strips(m), strips);
-            rows_before += int(matrices[m]->ne[1]);
-        }
-        const int first = index * strips;
-        return {m, first, std::min(strips, n_strips(m) - first), rows_before + first * strip_rows};
+    // What gives up to `count` strips of the output.
+    panel_list sources(int first, int count) const {
+        count = std::min(count, output_strips() - first);
+        return products_per_row() == 1 ? stretch(first, count)
+                                       : panel_list{{{0, first, count, 0}, {1, first, count, count * strip_rows}}, 2};
     }
 };
 

@@ -7,7 +7,7 @@
 //   most_outputs()                                rows times inputs, in the largest task that it may ask for
 //   encode(kernels, input, values, length)        takes in one input
 //   prepare(threads, kernels)                     readies a large batch, and returns its task_size
-//   multiply(kernels, panel, first input, inputs, y, y_stride)
+//   multiply(kernels, panel_list, first input, inputs, y, y_stride)
 #pragma once
 
 #include "linear-work.h"
@@ -35,12 +35,11 @@ template <class Format> class linear_op : op {
     // Names the weights that this thread will start on, so that it can fetch them while it waits.
     void announce(team & threads) const {
         if (small_batch) {
-            const int   n_panels = work.count_panels(work.n_outputs(), small_strips);
+            const int   n_tasks = ceil_div(work.output_strips(), small_strips);
+            const int   task    = std::min(threads.first_task(n_tasks, threads.thread), n_tasks - 1);
             const panel first =
-                work.locate(std::min(threads.first_task(n_panels, threads.thread), n_panels - 1), small_strips);
-            const int left = work.n_strips(first.matrix) - first.strip;
-            threads.expect(work.weights(first), std::min(left, ceil_div(n_panels, threads.size) * small_strips) *
-                                                    work.strip_bytes(first.matrix));
+                work.sources(task * small_strips, ceil_div(n_tasks, threads.size) * small_strips).panels[0];
+            threads.expect(work.weights(first), first.n_strips * work.strip_bytes(first.matrix));
         }
     }
 
@@ -49,11 +48,11 @@ template <class Format> class linear_op : op {
             for (int t = 0; t < n_tokens; ++t) {
                 encode(kernels, t, threads.thread == 0);
             }
-            share_panels(threads, kernels, {small_strips, n_tokens});
+            share_rows(threads, kernels, {small_strips, n_tokens});
         } else {
             share_tokens(threads, [&](int t) { encode(kernels, t, true); });
             threads.barrier();
-            share_panels(threads, kernels, format.prepare(threads, kernels));
+            share_rows(threads, kernels, format.prepare(threads, kernels));
         }
     }
 
@@ -84,21 +83,21 @@ template <class Format> class linear_op : op {
         format.encode(kernels, t, gain ? normed : input, n);
     }
 
-    void share_panels(team & threads, const fv_kernels & kernels, task_size size) const {
-        const int n_panels = work.count_panels(work.n_outputs(), size.strips);
-        threads.share(n_panels * ceil_div(n_tokens, size.inputs), [&](int task) {
-            const panel at    = work.locate(task % n_panels, size.strips);
-            const int   first = task / n_panels * size.inputs, count = std::min(size.inputs, n_tokens - first);
+    void share_rows(team & threads, const fv_kernels & kernels, task_size size) const {
+        const int n_parts = ceil_div(work.output_strips(), size.strips);
+        threads.share(n_parts * ceil_div(n_tokens, size.inputs), [&](int task) {
+            const int strip = task % n_parts * size.strips, at = strip * Format::STRIP_ROWS;
+            const int first = task / n_parts * size.inputs, count = std::min(size.inputs, n_tokens - first);
+
+            const panel_list sources = work.sources(strip, size.strips);
             if (!gated) {
-                format.multiply(kernels, at, first, count, row(out, first) + at.row, float_stride(out));
-                return;
+                return format.multiply(kernels, sources, first, count, row(out, first) + at, float_stride(out));
             }
-            const int rows = at.n_strips * Format::STRIP_ROWS;
-            format.multiply(kernels, at, first, count, gate_up, 2 * rows);
-            format.multiply(kernels, {1, at.strip, at.n_strips, at.row}, first, count, gate_up + rows, 2 * rows);
+            const int rows = sources.panels[1].row;
+            format.multiply(kernels, sources, first, count, gate_up, 2 * rows);
             for (int t = 0; t < count; ++t) {
                 const float * gate = gate_up + 2 * rows * t;
-                kernels.gate_mul[params.activation](gate, gate + rows, rows, row(out, first + t) + at.row);
+                kernels.gate_mul[params.activation](gate, gate + rows, rows, row(out, first + t) + at);
             }
         });
     }

@@ -10,7 +10,8 @@ constexpr int FV_STRIP_ROWS    = 16;   // matrix rows interleaved in a ternary s
 constexpr int FV_BLOCK_COLS    = 64;   // columns in one block of a strip
 constexpr int FV_GROUP_TOKENS  = 64;   // tokens interleaved in a group of codes
 constexpr int FV_MAX_CODE_BITS = 1024; // keeps the head's 16-bit sums from overflowing
-constexpr int FV_DIRECT_BATCH  = 4;    // most inputs that ternary_dot takes
+constexpr int FV_DIRECT_BATCH  = 8;    // most inputs that ternary_dot takes
+constexpr int FV_DIRECT_BLOCKS = 4;    // most inputs for which block_matmul needs no scratch
 constexpr int FV_QUERIES       = 4;    // queries that share one read of a half-precision row
 constexpr int FV_HALF_MULTIPLE = 16;   // half-precision rows have a multiple of this many values
 constexpr int FV_TABLE_BITS    = 6;    // in each half of a table entry, so that four add up within a byte
@@ -75,13 +76,22 @@ constexpr int FV_LOOKUP_INPUTS    = 32; // most inputs that a lookup takes, and 
 constexpr int FV_LOOKUP_COLS      = 16; // columns in one pass over the rows
 constexpr int FV_LOOKUP_ROW_BYTES = 6 * FV_LOOKUP_INPUTS;
 
+// Rows of one matrix, by their index.
+struct fv_lookup_rows {
+    const uint16_t * index;
+    size_t           index_stride;
+    int              count;
+    float            scale;
+};
+
 // The results of digit_matmul, from tables of the inputs' sums. Making the tables pays only over many rows.
 struct fv_lookup {
     // Names each four weights by their entry in a table: [pass][row][4], with passes `index_stride` apart.
     void (*index[2])(const uint8_t * strips, int n_strips, int cols, uint16_t * index, size_t index_stride);
-    // `scratch` is line-aligned, and holds FV_LOOKUP_ROW_BYTES for each row.
-    void (*matmul)(const uint16_t * index, size_t index_stride, int n_strips, const fv_inputs * x, float scale,
-                   float * y, size_t y_stride, void * scratch);
+    // The parts share the tables, and follow each other in y. `scratch` is line-aligned, with FV_LOOKUP_ROW_BYTES a
+    // row.
+    void (*matmul)(const fv_lookup_rows * parts, int n_parts, const fv_inputs * x, float * y, size_t y_stride,
+                   void * scratch);
 };
 
 // Some of ggml's own types: blocks of 32 weights, each opening with an f16 scale.
@@ -117,6 +127,7 @@ struct fv_kernels {
 
     // Straight from packed strips, for up to FV_DIRECT_BATCH inputs.
     fv_matmul ternary_dot[2];
+    int       one_pass_batch; // most inputs that it takes without extracting the digits again
     // Larger batches unpack once to a byte per weight, [strip][col / 4][row][col % 4], and multiply that.
     void (*ternary_unpack[2])(const uint8_t * strips, int n_strips, int cols, uint8_t * digits);
     fv_matmul digit_matmul;

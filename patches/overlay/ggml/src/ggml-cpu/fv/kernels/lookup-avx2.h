@@ -158,16 +158,23 @@ void store_rows(const wide_sums * wide, int n_rows, const fv_inputs & x, float s
     }
 }
 
-void lookup_matmul(const uint16_t * index, size_t index_stride, int n_strips, const fv_inputs * inputs, float scale,
-                   float * y, size_t y_stride, void * scratch) {
+void lookup_matmul(const fv_lookup_rows * parts, int n_parts, const fv_inputs * inputs, float * y, size_t y_stride,
+                   void * scratch) {
+    const auto each_matrix = [&](auto use) FV_LAMBDA {
+        int first = 0;
+        for (int i = 0; i < n_parts; first += parts[i++].count) {
+            use(parts[i], first);
+        }
+        return first;
+    };
     const fv_inputs x      = *inputs;
-    const int       n_rows = n_strips * FV_STRIP_ROWS;
+    const int       n_rows = each_matrix([](const fv_lookup_rows &, int) {});
     auto *          narrow = static_cast<narrow_sums *>(scratch);
     auto *          wide   = reinterpret_cast<wide_sums *>(narrow + n_rows);
     std::memset(wide, 0, n_rows * sizeof *wide);
 
     narrow_sums columns[WIDTH], tables[PASS_TABLES * PATTERNS];
-    for (int col = 0; col < x.cols; col += FV_LOOKUP_COLS, index += index_stride) {
+    for (int col = 0; col < x.cols; col += FV_LOOKUP_COLS) {
         if (col % WIDTH == 0) {
             gather_columns(x, col, columns);
         }
@@ -179,9 +186,14 @@ void lookup_matmul(const uint16_t * index, size_t index_stride, int n_strips, co
         const auto add  = col % SPAN_COLS == 0 ? add_pass<true, false>
                           : ends               ? add_pass<false, true>
                                                : add_pass<false, false>;
-        add(tables, index, n_rows, narrow, wide);
+        each_matrix([&](const fv_lookup_rows & rows, int first) {
+            add(tables, rows.index + col / FV_LOOKUP_COLS * rows.index_stride, rows.count, narrow + first,
+                wide + first);
+        });
     }
-    store_rows(wide, n_rows, x, scale, y, y_stride);
+    each_matrix([&](const fv_lookup_rows & rows, int first) {
+        store_rows(wide + first, rows.count, x, rows.scale, y + first, y_stride);
+    });
 }
 
 constexpr fv_lookup lookup_kernels = {{index_patterns<FV_2BIT>, index_patterns<FV_1P6BIT>}, lookup_matmul};

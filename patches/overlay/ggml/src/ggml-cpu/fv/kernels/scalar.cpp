@@ -120,6 +120,8 @@ void store_strip(const int32_t * sums, fv_row_scale input, float scale, float * 
     }
 }
 
+constexpr int ONE_PASS_BATCH = FV_DIRECT_BATCH;
+
 template <fv_packing P>
 void ternary_dot(const uint8_t * strips, int n_strips, const fv_inputs * x, float scale, float * y, size_t y_stride) {
     for (int strip = 0; strip < n_strips; ++strip, y += FV_STRIP_ROWS) {

@@ -171,9 +171,9 @@ void block_matmul(const uint8_t * rows, int n_rows, const fv_inputs * inputs, fl
     const fv_inputs x      = *inputs;
     const size_t    stride = size_t(x.cols / FV_BLOCK_VALUES) * FV_BLOCK_TYPE_BYTES[TYPE];
     for (int r = 0; r < n_rows;) {
-        const bool whole = x.count > FV_DIRECT_BATCH && n_rows - r >= VECTORS * LANES;
-        if (x.count <= FV_DIRECT_BATCH) {
-            with_constant<FV_DIRECT_BATCH>(x.count, [&](auto count) FV_LAMBDA {
+        const bool whole = x.count > FV_DIRECT_BLOCKS && n_rows - r >= VECTORS * LANES;
+        if (x.count <= FV_DIRECT_BLOCKS) {
+            with_constant<FV_DIRECT_BLOCKS>(x.count, [&](auto count) FV_LAMBDA {
                 direct_rows<TYPE, decltype(count)::value>(rows + r * stride, x, y + r, y_stride);
             });
         } else {

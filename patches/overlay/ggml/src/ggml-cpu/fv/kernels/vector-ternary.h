@@ -138,21 +138,28 @@ FV_INLINE void fraction_strip_dot(const uint8_t * block, const fv_inputs & x, fl
     }
 }
 
+// Inputs past what the registers hold read the strip again, from the cache.
+constexpr int ONE_PASS_BATCH = PARTS == 1 ? FV_DIRECT_BATCH : FV_DIRECT_BATCH / 2;
+
 template <fv_packing P>
 void ternary_dot(const uint8_t * strips, int n_strips, const fv_inputs * inputs, float scale, float * y,
                  size_t y_stride) {
-    const fv_inputs x = *inputs;
-    with_constant<FV_DIRECT_BATCH>(x.count, [&](auto count) FV_LAMBDA {
-        constexpr int INPUTS = decltype(count)::value;
-        for (int strip = 0; strip < n_strips; ++strip) {
-            const uint8_t * block = strips + size_t(strip) * (x.cols / FV_BLOCK_COLS) * FV_BLOCK_BYTES<P>;
-            if constexpr (P == FV_1P6BIT && INPUTS == 1 && DOT_TAKES_ANY_BYTE) {
-                fraction_strip_dot(block, x, scale, y + strip * FV_STRIP_ROWS);
-            } else {
-                strip_dot<P, INPUTS>(block, x, scale, y + strip * FV_STRIP_ROWS, y_stride);
-            }
+    const fv_inputs all = *inputs;
+    for (int strip = 0; strip < n_strips; ++strip, y += FV_STRIP_ROWS) {
+        const uint8_t * block = strips + size_t(strip) * (all.cols / FV_BLOCK_COLS) * FV_BLOCK_BYTES<P>;
+        for (int t = 0; t < all.count; t += ONE_PASS_BATCH) {
+            const int       count = all.count - t < ONE_PASS_BATCH ? all.count - t : ONE_PASS_BATCH;
+            const fv_inputs x     = {all.values + size_t(t) * all.cols, all.scales + t, all.cols, count};
+            with_constant<ONE_PASS_BATCH>(count, [&](auto some) FV_LAMBDA {
+                constexpr int INPUTS = decltype(some)::value;
+                if constexpr (P == FV_1P6BIT && INPUTS == 1 && DOT_TAKES_ANY_BYTE) {
+                    fraction_strip_dot(block, x, scale, y + t * y_stride);
+                } else {
+                    strip_dot<P, INPUTS>(block, x, scale, y + t * y_stride, y_stride);
+                }
+            });
         }
-    });
+    }
 }
 
 template <fv_packing P> void ternary_unpack(const uint8_t * block, int n_strips, int cols, uint8_t * digits) {

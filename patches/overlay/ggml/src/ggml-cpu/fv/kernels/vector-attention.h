@@ -6,8 +6,9 @@
 
 namespace {
 
-// Rows are listed by index, so the hardware cannot be relied on to fetch the next ones.
-constexpr int ROWS_AHEAD = 8;
+// Rows are listed by index, so the hardware cannot be relied on to fetch the next ones. The first-level cache would
+// allow too few requests at a time.
+constexpr int ROWS_AHEAD = 24;
 
 FV_INLINE const uint16_t * row_at(const fv_half_rows & rows, int r) {
     return rows.base + rows.index[r < rows.count ? r : rows.count - 1] * rows.stride;
@@ -26,7 +27,7 @@ FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * quer
         f32v values[ROWS];
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
-            __builtin_prefetch(ahead[r] + i);
+            __builtin_prefetch(ahead[r] + i, 0, 2);
             values[r] = load_halves(row[r] + i);
         }
         FV_UNROLL

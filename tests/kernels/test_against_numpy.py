@@ -26,7 +26,7 @@ def products(kernels, packing, weights, values):
     data, y = PACKINGS[packing].pack(weights), np.empty((count, rows), np.float32)
     scales = (RowScale * count)(*((1.0, total) for total in values.sum(1).tolist()))
     inputs = Inputs(values.ctypes.data, np.ctypeslib.as_array(scales).ctypes.data, cols, count)
-    if count <= 4:
+    if count <= 8:
         call(kernels.ternary_dot[packing], data, rows // 16, inputs, 1.0, y, rows)
     else:
         call(kernels.ternary_unpack[packing], data, rows // 16, cols, digits := np.empty(rows * cols, np.uint8))
@@ -35,7 +35,7 @@ def products(kernels, packing, weights, values):
 
 
 @pytest.mark.parametrize("packing", [0, 1])
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 63, 512])
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 8, 9, 63, 512])
 def test_ternary_sums_are_exact(variants, random, packing, count):
     for strips, blocks in random.integers(1, (8, 12), (4, 2)).tolist():
         weights = random.integers(-1, 2, (16 * strips, 64 * blocks), np.int8)

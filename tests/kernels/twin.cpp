@@ -208,11 +208,14 @@ void check_blocks(fv_block_type type, int n_rows, int n_blocks) {
         }
     }
     const floats scales = reals(n_blocks, 0.01f);
-    compare("block_dot", 1e-5, [&](const fv_kernels & kernels) {
-        floats y(n_rows);
-        kernels.block_dot[type](rows.data(), n_rows, n_blocks, x.data(), scales.data(), y.data());
-        return y;
-    });
+    const auto   listed = integers<int32_t>(n_rows, 0, n_rows - 1);
+    for (const int32_t * list : {listed.data(), static_cast<const int32_t *>(nullptr)}) {
+        compare("block_dot", 1e-5, [&](const fv_kernels & kernels) {
+            floats y(n_rows);
+            kernels.block_dot[type](rows.data(), list, n_rows, n_blocks, x.data(), scales.data(), y.data());
+            return y;
+        });
+    }
 }
 
 // With `extreme`, every weight and input is as far from zero as it can be.

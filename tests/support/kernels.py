@@ -17,6 +17,7 @@ class Table(ctypes.Structure):
         ("gate_mul", _POINTER * 3),
         *((name, _POINTER) for name in ("rotate", "to_half")),
         ("ternary_dot", _POINTER * 2),
+        ("one_pass_batch", ctypes.c_int),
         ("ternary_unpack", _POINTER * 2),
         *((name, _POINTER) for name in ("digit_matmul", "code_logits", "index_estimates", "index_select")),
         *((name, _POINTER) for name in ("half_dot", "softmax", "half_mix")),

@@ -28,12 +28,13 @@ struct head_rows_op : op {
     head_rows_op(const ggml_tensor * node, scratch & memory)
         : op(node), head(head_of(*job_of(node).index, 1, memory)) {}
 
-    void run(team & threads, const fv_kernels &) const {
+    void run(team & threads, const fv_kernels & kernels) const {
         const int count = int(out->ne[0]);
         head.set_vector(0, row(out->src[0]));
         threads.share(ceil_div(count, TASK_ROWS), [&](int task) {
             const int first = task * TASK_ROWS;
-            head.scattered(0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first), row(out) + first);
+            head.scattered(kernels, 0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first),
+                           row(out) + first);
         });
     }
 };
@@ -311,7 +312,7 @@ class indexed_head_op : op {
                 int32_t   tokens[PART_TOKENS];
                 float     products[PART_TOKENS];
                 const int count = select(kernels, which, t, part * PART_TOKENS, tokens);
-                head.scattered(t, tokens, count, products);
+                head.scattered(kernels, t, tokens, count, products);
 
                 lead   best;
                 misses missed;

@@ -43,7 +43,7 @@ struct map_op : op {
             }
             for (int t = from; t < from + count; ++t) {
                 any_rows.set_vector(0, row(x, t));
-                any_rows.consecutive(0, first, rows, row(out, t) + first);
+                any_rows.consecutive(kernels, 0, first, rows, row(out, t) + first);
             }
         });
     }

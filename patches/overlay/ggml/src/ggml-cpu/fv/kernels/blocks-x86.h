@@ -37,32 +37,26 @@ FV_INLINE float add_lanes_as_ggml(__m256 sums) {
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
-// A row's sum is one long chain, so several rows go side by side.
-template <fv_block_type TYPE, int ROWS>
-FV_INLINE void block_rows(const uint8_t * rows, int n_blocks, const fv_block_input * x, const float * x_scales,
-                          float * y) {
-    constexpr int BYTES  = FV_BLOCK_TYPE_BYTES[TYPE];
-    const size_t  stride = size_t(n_blocks) * BYTES;
-
+// A row's sum is one long chain, so several rows go side by side. fetch(offset) asks for a share of later rows.
+template <fv_block_type TYPE, int ROWS, class F>
+FV_INLINE void block_rows(const uint8_t * const (&rows)[ROWS], int n_blocks, const fv_block_input * x,
+                          const float * x_scales, float * y, F fetch) {
     __m256 sums[ROWS] = {};
     for (int b = 0; b < n_blocks; ++b) {
-        const uint8_t * block  = rows + b * BYTES;
-        uint64_t        halves = 0;
+        const size_t at     = size_t(b) * FV_BLOCK_TYPE_BYTES[TYPE];
+        uint64_t     halves = 0;
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
-            halves |= uint64_t(load<uint16_t>(block + r * stride)) << 16 * r;
+            halves |= uint64_t(load<uint16_t>(rows[r] + at)) << 16 * r;
         }
-        FV_UNROLL
-        for (int at = 0; at < ROWS * BYTES; at += FV_LINE) {
-            prefetch_ahead(rows + ROWS * (stride + b * BYTES) + at);
-        }
+        fetch(at);
         const __m128 four = _mm_mul_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(int64_t(halves))), _mm_set1_ps(x_scales[b]));
         float        scales[4];
         store(scales, four);
         asm("" : "+m"(scales)); // a broadcast from memory leaves the shuffle unit free
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
-            sums[r] = _mm256_fmadd_ps(_mm256_set1_ps(scales[r]), block_sums<TYPE>(block + r * stride, x[b]), sums[r]);
+            sums[r] = _mm256_fmadd_ps(_mm256_set1_ps(scales[r]), block_sums<TYPE>(rows[r] + at, x[b]), sums[r]);
         }
     }
     FV_UNROLL
@@ -72,15 +66,52 @@ FV_INLINE void block_rows(const uint8_t * rows, int n_blocks, const fv_block_inp
 }
 
 template <fv_block_type TYPE>
-void block_dot(const uint8_t * rows, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
-               float * y) {
+void listed_block_rows(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks,
+                       const fv_block_input * x, const float * x_scales, float * y) {
+    const size_t stride = size_t(n_blocks) * FV_BLOCK_TYPE_BYTES[TYPE];
+    const auto   row    = [&](int r) FV_LAMBDA { return matrix + listed[r < n_rows ? r : n_rows - 1] * stride; };
+    const int    ahead  = 4 * int(PREFETCH_BYTES / (4 * stride) + 1);
+    for (int r = 0; r < ahead && r < n_rows; ++r) {
+        for (size_t at = 0; at < stride + FV_LINE - 1; at += FV_LINE) {
+            prefetch(row(r), at);
+        }
+    }
+    for (int r = 0; r < n_rows; r += 4) {
+        const uint8_t * later[4] = {row(r + ahead), row(r + ahead + 1), row(r + ahead + 2), row(r + ahead + 3)};
+        float           products[4];
+        block_rows<TYPE, 4>({row(r), row(r + 1), row(r + 2), row(r + 3)}, n_blocks, x, x_scales, products,
+                            [&](size_t at) FV_LAMBDA {
+                                FV_UNROLL
+                                for (const uint8_t * each : later) {
+                                    prefetch(each, at);
+                                }
+                            });
+        for (int i = 0; i < 4 && r + i < n_rows; ++i) {
+            prefetch(later[i], stride - 1);
+            y[r + i] = products[i];
+        }
+    }
+}
+
+template <fv_block_type TYPE>
+void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks, const fv_block_input * x,
+               const float * x_scales, float * y) {
+    if (listed) {
+        return listed_block_rows<TYPE>(matrix, listed, n_rows, n_blocks, x, x_scales, y);
+    }
     const size_t stride = size_t(n_blocks) * FV_BLOCK_TYPE_BYTES[TYPE];
     int          r      = 0;
-    for (; r + 4 <= n_rows; r += 4) {
-        block_rows<TYPE, 4>(rows + r * stride, n_blocks, x, x_scales, y + r);
+    for (; r + 4 <= n_rows; r += 4, matrix += 4 * stride) {
+        block_rows<TYPE, 4>({matrix, matrix + stride, matrix + 2 * stride, matrix + 3 * stride}, n_blocks, x, x_scales,
+                            y + r, [&](size_t at) FV_LAMBDA {
+                                FV_UNROLL
+                                for (int line = 0; line < 4 * FV_BLOCK_TYPE_BYTES[TYPE]; line += FV_LINE) {
+                                    prefetch(matrix, PREFETCH_BYTES + 4 * (stride + at) + line);
+                                }
+                            });
     }
-    for (; r < n_rows; ++r) {
-        block_rows<TYPE, 1>(rows + r * stride, n_blocks, x, x_scales, y + r);
+    for (; r < n_rows; ++r, matrix += stride) {
+        block_rows<TYPE, 1>({matrix}, n_blocks, x, x_scales, y + r, [](size_t) {});
     }
 }
 

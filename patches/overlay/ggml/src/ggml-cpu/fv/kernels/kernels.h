@@ -107,9 +107,9 @@ struct alignas(FV_LINE) fv_block_input {
     int32_t excess[8]; // 16 times the sum of each four values, which Q5_0's stored weights add
 };
 
-// y[row] = weights . x, for consecutive rows.
-using fv_block_dot = void (*)(const uint8_t * rows, int n_rows, int n_blocks, const fv_block_input * x,
-                              const float * x_scales, float * y);
+// y[i] = row . x, for the rows `listed`, or if that is null for the first `n_rows`.
+using fv_block_dot = void (*)(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks,
+                              const fv_block_input * x, const float * x_scales, float * y);
 
 // No kernel's result for one input depends on what else is in the batch or on how work is split.
 struct fv_kernels {

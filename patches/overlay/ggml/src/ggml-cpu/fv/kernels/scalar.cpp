@@ -195,10 +195,11 @@ template <fv_block_type TYPE> int block_weight(const uint8_t * block, int i) {
 }
 
 template <fv_block_type TYPE>
-void block_dot(const uint8_t * block, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
-               float * y) {
+void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks, const fv_block_input * x,
+               const float * x_scales, float * y) {
     for (int r = 0; r < n_rows; ++r) {
-        float sums[8] = {};
+        const uint8_t * block   = matrix + size_t(listed ? listed[r] : r) * n_blocks * FV_BLOCK_TYPE_BYTES[TYPE];
+        float           sums[8] = {};
         for (int b = 0; b < n_blocks; ++b, block += FV_BLOCK_TYPE_BYTES[TYPE]) {
             const float scale = float_of(uint16_t(block[0] | block[1] << 8)) * x_scales[b];
             for (int lane = 0; lane < 8; ++lane) {
@@ -221,7 +222,7 @@ void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * s
         }
         scales[b] = {peak / 127, 0};
         for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
-            q[i] = int8_t(std::lrint(double(x[i]) * (127 / peak)));
+            q[i] = int8_t(std::lrint(x[i] * (127 / peak)));
             scales[b].sum += FV_NIBBLE_BIAS * q[i];
         }
     }

@@ -6,8 +6,7 @@
 
 namespace {
 
-// Rows are listed by index, so the hardware cannot be relied on to fetch the next ones. The first-level cache would
-// allow too few requests at a time.
+// Rows are listed by index, so the hardware cannot be relied on to fetch the next ones.
 constexpr int ROWS_AHEAD = 24;
 
 FV_INLINE const uint16_t * row_at(const fv_half_rows & rows, int r) {
@@ -27,7 +26,7 @@ FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * quer
         f32v values[ROWS];
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
-            __builtin_prefetch(ahead[r] + i, 0, 2);
+            prefetch(ahead[r], i * sizeof(uint16_t));
             values[r] = load_halves(row[r] + i);
         }
         FV_UNROLL
@@ -110,7 +109,7 @@ FV_INLINE void mix_tile(const row_block & block, int at, float * y, size_t y_str
         FV_UNROLL
         for (int v = 0; v < VECTORS; ++v) {
             if (v * LANES * sizeof(uint16_t) % FV_LINE == 0) {
-                __builtin_prefetch(block.rows[MIX_ROWS + r] + at + v * LANES, 0, 2);
+                prefetch(block.rows[MIX_ROWS + r], (at + v * LANES) * sizeof(uint16_t));
             }
             values[v] = load_halves(block.rows[r] + at + v * LANES);
         }

@@ -55,8 +55,7 @@ template <fv_block_type TYPE> FV_INLINE void prefetch_rows(const uint8_t * rows,
     constexpr int BYTES = LANES * FV_BLOCK_TYPE_BYTES[TYPE];
     FV_UNROLL
     for (int at = 0; at < BYTES; at += FV_LINE) {
-        __builtin_prefetch(
-            reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(rows) + LANES * stride + block * BYTES + at));
+        prefetch(rows, 2 * LANES * stride + block * BYTES + at);
     }
 }
 

@@ -119,7 +119,7 @@ void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * s
         f32v sums = {};
         FV_UNROLL
         for (int at = 0; at < FV_BLOCK_VALUES; at += LANES) {
-            const f32v rounded = load<f32v>(x + at) * per_step + ROUNDER;
+            const f32v rounded = unfused(load<f32v>(x + at) * per_step) + ROUNDER;
             sums += rounded - ROUNDER;
             store_bytes_narrowed(q + at, i32v(u32v(rounded) - u32v(splat(ROUNDER))));
         }

@@ -57,11 +57,27 @@ template <class V> FV_INLINE void keep_in_register([[maybe_unused]] V & value) {
 #endif
 }
 
+// Rounds a product before it is added to, which compilers otherwise do at some settings and not at others.
+FV_INLINE f32v unfused(f32v product) {
+#if defined(__AVX2__) && !defined(FV_EMULATED)
+    keep_in_register(product);
+#else
+    asm("" : "+m"(product));
+#endif
+    return product;
+}
+
+// Into the second-level cache: the first allows too few requests at a time to fill the bus. `offset` may lead past
+// the end of the data, which a prefetch is allowed to.
+FV_INLINE void prefetch(const void * base, size_t offset) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(base) + offset), 0, 2);
+}
+
 // Hardware prefetchers stop at every 4 KB page, which is less than two strips.
-constexpr int PREFETCH_BYTES = 4096;
+constexpr int PREFETCH_BYTES = 8192;
 
 FV_INLINE void prefetch_ahead(const void * at) {
-    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(at) + PREFETCH_BYTES));
+    prefetch(at, PREFETCH_BYTES);
 }
 
 template <int N> struct constant {

@@ -3,7 +3,7 @@
 # Usage: examples/from_pretrained_body.sh TEXT HELD_OUT_TEXT WORK_FOLDER [STEPS]
 set -eu
 [ $# -ge 3 ] || { sed -n 's/^# Usage/Usage/p' "$0" >&2; exit 2; }
-text=$1 held_out=$2 work=$3 steps=${4:-40} donor=HuggingFaceTB/SmolLM2-135M
+text=$1 held_out=$2 work=$3 steps=${4:-100} donor=HuggingFaceTB/SmolLM2-135M
 mkdir -p "$work"
 
 train() {

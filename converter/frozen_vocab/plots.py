@@ -91,8 +91,10 @@ def plot_curves(path: Path, runs: Sequence[Curves]) -> None:
     for run, style in zip(runs, _line_styles([run.arm for run in runs]), strict=True):
         # Means over stretches of steps, since single batches are too noisy to compare.
         points = np.array_split(np.array(list(run.training.items()), float), min(len(run.training), 100))
-        lines += training.plot(*np.transpose([stretch.mean(0) for stretch in points]), **style)
-        validation.plot(list(run.validation), list(run.validation.values()), marker="o", markersize=4, **style)
+        training.plot(*np.transpose([stretch.mean(0) for stretch in points]), **style)
+        # A run may have a single point, which shows no dashes.
+        marker = {"marker": "o", "markersize": 5, "fillstyle": "full" if style["linestyle"] == _DASHES[0] else "none"}
+        lines += validation.plot(list(run.validation), list(run.validation.values()), **marker, **style)
     training.set(title="Training", xlabel="Step", ylabel="Loss, nats a token")
     validation.set(title="Validation", xlabel="Step")
     validation.legend(lines, [printable(f"{run.name} ({run.arm})") for run in runs], frameon=False, handlelength=3)

@@ -3,10 +3,12 @@
 #include "design.h"
 #include "index-file.h"
 #include "index-graph.h"
+#include "llama-batch.h"
 #include "llama-context.h"
 #include "llama-fv.h"
 #include "llama-impl.h"
 #include "llama-model.h"
+#include "logits-in-place.h"
 #include "products.h"
 
 #include <numeric>
@@ -136,6 +138,7 @@ ggml_cgraph * fv_index_head::build_graph(llama_context & ctx, const llm_graph_pa
         return nullptr;
     }
     attach(ctx, params);
+    place_logits(ctx, params);
     return params.res->get_gf();
 }
 
@@ -158,6 +161,18 @@ void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params)
     if (takes_products && !ctx.cparams.cb_eval) { // whoever watches the graph expects ggml's own nodes
         fv_take_over_products(params.res->get_gf(), /*exactly =*/ctx.model.arch != LLM_ARCH_FV);
     }
+}
+
+void fv_index_head::place_logits(llama_context & ctx, const llm_graph_params & params) {
+    ggml_tensor * logits = params.res->get_logits();
+    // A backend sampler reads the logits through views, which would not follow them.
+    if (!logits || !ggml_fv_is_op(logits) || !params.samplers.empty()) {
+        return;
+    }
+    params.res->add_input(std::make_unique<fv_logits_in_place>(logits, [&ctx, logits] {
+        const bool has_all_rows = logits->ne[1] == ctx.balloc->get_n_outputs();
+        return has_all_rows && size_t(ggml_nelements(logits)) <= ctx.logits.size ? ctx.logits.data : nullptr;
+    }));
 }
 
 void fv_index_head::swap_rows(llama_context & ctx, size_t first, size_t second) {

@@ -49,6 +49,7 @@ class fv_index_head {
     std::mutex            computing; // callers may sample a batch's outputs on several threads
 
     static void attach(llama_context & ctx, const llm_graph_params & params);
+    static void place_logits(llama_context & ctx, const llm_graph_params & params);
 
     void stand_aside(const std::string & reason);
 };

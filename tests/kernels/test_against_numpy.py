@@ -85,7 +85,7 @@ def test_the_head_adds_under_a_hundredth_of_a_nat(variants, tools, random, bits,
     query = (3 * query / query.std()).astype(np.float32)
     packed[0] = np.packbits(query > 0)  # the largest sum there can be
     wanted = signs(packed) @ query.astype(float) / bits**0.5 + prior * 1e-4 - 9
-    memory = np.empty(9000, np.uint8)
+    memory = np.empty(17_000, np.uint8)
     tables = memory[-memory.ctypes.data % 64 :]
     call(library(tools).fv_prepare_code_query, query, bits, -9.0, tables)
     for kernels in variants:

@@ -8,6 +8,16 @@
 
 namespace fv {
 
+// Into the second-level cache. It may run past the data, which a prefetch is allowed to.
+inline void fetch(const void * data, size_t n_bytes, size_t offset = 0) {
+    const uintptr_t first = reinterpret_cast<uintptr_t>(data) + offset;
+    for (uintptr_t line = first / FV_LINE * FV_LINE; line < first + n_bytes; line += FV_LINE) {
+#ifdef __GNUC__
+        __builtin_prefetch(reinterpret_cast<const void *>(line), 0, 2);
+#endif
+    }
+}
+
 struct idler {
     static constexpr int LINES_PER_SPIN     = 4;
     static constexpr int SPINS_BEFORE_YIELD = 1000;
@@ -30,9 +40,7 @@ struct idler {
 
     void prefetch(int lines) {
         for (; lines > 0 && wanted < wanted_end; --lines, wanted += std::min<ptrdiff_t>(FV_LINE, wanted_end - wanted)) {
-#ifdef __GNUC__
-            __builtin_prefetch(wanted, 0, 2);
-#endif
+            fetch(wanted, 1);
         }
     }
 

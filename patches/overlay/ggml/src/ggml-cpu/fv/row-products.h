@@ -32,7 +32,7 @@ class row_products {
         }
         for (int i = -ROWS_AHEAD; i < count; ++i) {
             if (i + ROWS_AHEAD < count) {
-                prefetch(rows[i + ROWS_AHEAD] * row_bytes, row_bytes + FV_LINE - 1);
+                fetch(matrix, row_bytes, rows[i + ROWS_AHEAD] * row_bytes);
             }
             if (i >= 0) {
                 dot(which, rows[i], products + i);
@@ -46,14 +46,13 @@ class row_products {
                         scales + which * n_blocks, products);
         }
         for (int i = 0; i < count; ++i) {
-            prefetch((first + i) * row_bytes + BYTES_AHEAD, row_bytes);
+            fetch(matrix, row_bytes, (first + i) * row_bytes + FV_PREFETCH_BYTES);
             dot(which, first + i, products + i);
         }
     }
 
   private:
-    static constexpr int    ROWS_AHEAD  = 3;
-    static constexpr size_t BYTES_AHEAD = 8192;
+    static constexpr int ROWS_AHEAD = 3;
 
     const size_t                 row_bytes;
     const uint8_t *              matrix;
@@ -86,7 +85,7 @@ class row_products {
             std::memcpy(&scale, quantised, sizeof scale);
             scales[b] = ggml_fp16_to_fp32(scale);
             std::memcpy(blocks[b].values, quantised + sizeof scale, sizeof blocks[b].values);
-            for (int lane = 0; lane < 8; ++lane) {
+            for (int lane = 0; type == GGML_TYPE_Q5_0 && lane < 8; ++lane) {
                 const int8_t * four    = blocks[b].values + 4 * lane;
                 blocks[b].excess[lane] = 16 * (four[0] + four[1] + four[2] + four[3]);
             }
@@ -95,15 +94,6 @@ class row_products {
 
     void dot(int which, int row, float * product) const {
         traits->vec_dot(length, product, 0, matrix + row * row_bytes, 0, vector(which), 0, 1);
-    }
-
-    // It may run past the matrix, which a prefetch is allowed to.
-    void prefetch([[maybe_unused]] size_t offset, size_t n_bytes) const {
-        for (size_t at = 0; at < n_bytes; at += FV_LINE) {
-#ifdef __GNUC__
-            __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(matrix) + offset + at), 0, 2);
-#endif
-        }
     }
 };
 

@@ -53,7 +53,7 @@ FV_INLINE void block_rows(const uint8_t * const (&rows)[ROWS], int n_blocks, con
         const __m128 four = _mm_mul_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(int64_t(halves))), _mm_set1_ps(x_scales[b]));
         float        scales[4];
         store(scales, four);
-        asm("" : "+m"(scales)); // a broadcast from memory leaves the shuffle unit free
+        keep_in_memory(scales); // a broadcast from memory leaves the shuffle unit free
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
             sums[r] = _mm256_fmadd_ps(_mm256_set1_ps(scales[r]), block_sums<TYPE>(rows[r] + at, x[b]), sums[r]);
@@ -70,7 +70,7 @@ void listed_block_rows(const uint8_t * matrix, const int32_t * listed, int n_row
                        const fv_block_input * x, const float * x_scales, float * y) {
     const size_t stride = size_t(n_blocks) * FV_BLOCK_TYPE_BYTES[TYPE];
     const auto   row    = [&](int r) FV_LAMBDA { return matrix + listed[r < n_rows ? r : n_rows - 1] * stride; };
-    const int    ahead  = 4 * int(PREFETCH_BYTES / (4 * stride) + 1);
+    const int    ahead  = 4 * int(FV_PREFETCH_BYTES / (4 * stride) + 1);
     for (int r = 0; r < ahead && r < n_rows; ++r) {
         for (size_t at = 0; at < stride + FV_LINE - 1; at += FV_LINE) {
             prefetch(row(r), at);
@@ -106,7 +106,7 @@ void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n
                             y + r, [&](size_t at) FV_LAMBDA {
                                 FV_UNROLL
                                 for (int line = 0; line < 4 * FV_BLOCK_TYPE_BYTES[TYPE]; line += FV_LINE) {
-                                    prefetch(matrix, PREFETCH_BYTES + 4 * (stride + at) + line);
+                                    prefetch(matrix, FV_PREFETCH_BYTES + 4 * (stride + at) + line);
                                 }
                             });
     }

@@ -28,6 +28,7 @@ void fv_prepare_code_query(const float * query, int bits, float offset, fv_code_
     for (int i = 0; i < bits; i += 4) {
         // Bits run highest first, so a byte's first four values are its high nibble.
         auto & table = out->tables[i / 8][i % 8 == 0];
+        auto & whole = out->whole[i / 8][i % 8 == 0];
         float  q[4];
         for (int bit = 0; bit < 4; ++bit) {
             q[bit] = finite ? query[i + 3 - bit] * per_step : 0.0f;
@@ -35,6 +36,7 @@ void fv_prepare_code_query(const float * query, int bits, float offset, fv_code_
         for (int v = 0; v < 16; ++v) {
             const float sum   = signs[0][v] * q[0] + signs[1][v] * q[1] + signs[2][v] * q[2] + signs[3][v] * q[3];
             const int   entry = int(sum + (FV_TABLE_BIAS + 0.5f));
+            whole[v]          = uint16_t(entry);
             table[0][v]       = uint8_t(entry % (1 << FV_TABLE_BITS));
             table[1][v]       = uint8_t(entry >> FV_TABLE_BITS);
         }

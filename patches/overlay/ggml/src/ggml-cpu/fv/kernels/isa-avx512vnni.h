@@ -21,4 +21,9 @@ FV_INLINE i32v widen(accumulator sums) {
     return sums;
 }
 
+// By the lowest four bits of each word. The shuffle reads five, so the table is given twice.
+FV_INLINE u16v lookup_words(const uint16_t * table, u16v nibbles) {
+    return u16v(_mm512_permutexvar_epi16(__m512i(nibbles), _mm512_broadcast_i64x4(load<__m256i>(table))));
+}
+
 } // namespace

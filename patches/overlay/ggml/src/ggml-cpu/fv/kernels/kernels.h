@@ -17,6 +17,9 @@ constexpr int FV_HALF_MULTIPLE = 16;   // half-precision rows have a multiple of
 constexpr int FV_TABLE_BITS    = 6;    // in each half of a table entry, so that four add up within a byte
 constexpr int FV_TABLE_BIAS    = 2047; // makes an entry unsigned
 
+// Hardware prefetchers stop at every 4 KB page, which is less than two strips.
+constexpr int FV_PREFETCH_BYTES = 8192;
+
 // Constants of the arithmetic that ternary models are trained with.
 constexpr float FV_NORM_EPS = 1e-6f;
 constexpr float FV_MIN_PEAK = 1e-5f;
@@ -42,11 +45,12 @@ struct fv_inputs {
     int                  count;
 };
 
-// For each code byte: signed sums of the query over its low and high nibble, split into two halves.
+// For each code byte: signed sums of the query over its low and high nibble, whole and split into two halves.
 struct alignas(FV_LINE) fv_code_query {
-    uint8_t tables[FV_MAX_CODE_BITS / 8][2][2][16]; // [byte][nibble][low half, high half][nibble value]
-    float   step;
-    float   offset;
+    uint8_t  tables[FV_MAX_CODE_BITS / 8][2][2][16]; // [byte][nibble][low half, high half][nibble value]
+    uint16_t whole[FV_MAX_CODE_BITS / 8][2][16];
+    float    step;
+    float    offset;
 };
 
 // What a code index adds to the codes' products, for some tokens.

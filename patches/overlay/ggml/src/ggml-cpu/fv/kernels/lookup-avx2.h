@@ -161,14 +161,15 @@ void store_rows(const wide_sums * wide, int n_rows, const fv_inputs & x, float s
 void lookup_matmul(const fv_lookup_rows * parts, int n_parts, const fv_inputs * inputs, float * y, size_t y_stride,
                    void * scratch) {
     const auto each_matrix = [&](auto use) FV_LAMBDA {
-        int first = 0;
-        for (int i = 0; i < n_parts; first += parts[i++].count) {
+        for (int i = 0, first = 0; i < n_parts; first += parts[i++].count) {
             use(parts[i], first);
         }
-        return first;
     };
+    int n_rows = 0;
+    for (int i = 0; i < n_parts; ++i) {
+        n_rows += parts[i].count;
+    }
     const fv_inputs x      = *inputs;
-    const int       n_rows = each_matrix([](const fv_lookup_rows &, int) {});
     auto *          narrow = static_cast<narrow_sums *>(scratch);
     auto *          wide   = reinterpret_cast<wide_sums *>(narrow + n_rows);
     std::memset(wide, 0, n_rows * sizeof *wide);

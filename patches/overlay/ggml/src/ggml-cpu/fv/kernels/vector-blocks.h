@@ -105,22 +105,29 @@ template <fv_block_type TYPE, int VECTORS> struct unpacked_block {
 };
 
 template <fv_block_type TYPE, int VECTORS, int INPUTS>
-void block_tile(const unpacked_block<TYPE, VECTORS> * blocks, const fv_inputs x, float * y, size_t y_stride) {
+FV_OUT_OF_LINE void block_tile(const unpacked_block<TYPE, VECTORS> * blocks, const fv_inputs x, float * y,
+                               size_t y_stride) {
     const int    n_blocks = x.cols / FV_BLOCK_VALUES;
     const size_t cols     = x.cols;
 
     f32v sums[INPUTS][VECTORS] = {};
     for (int b = 0; b < n_blocks; ++b) {
+        keep_in_memory(sums);
         accumulator acc[INPUTS][VECTORS][PLANES<TYPE>] = {};
         FV_UNROLL
         for (int quad = 0; quad < BLOCK_QUADS; ++quad) {
+            u8v weights[VECTORS * PLANES<TYPE>];
+            FV_UNROLL
+            for (int i = 0; i < VECTORS * PLANES<TYPE>; ++i) {
+                weights[i] = blocks[b].weights[quad][i / PLANES<TYPE>][i % PLANES<TYPE>];
+                keep_in_register(weights[i]);
+            }
             FV_UNROLL
             for (int t = 0; t < INPUTS; ++t) {
                 const u8v values = splat_quad(x.values + t * cols + b * FV_BLOCK_VALUES + 4 * quad);
                 FV_UNROLL
                 for (int i = 0; i < VECTORS * PLANES<TYPE>; ++i) {
-                    const int v = i / PLANES<TYPE>, plane = i % PLANES<TYPE>;
-                    dot(acc[t][v][plane], blocks[b].weights[quad][v][plane], values);
+                    dot(acc[t][i / PLANES<TYPE>][i % PLANES<TYPE>], weights[i], values);
                 }
             }
         }

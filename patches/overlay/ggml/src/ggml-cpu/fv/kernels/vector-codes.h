@@ -1,10 +1,49 @@
-// Logits from sign codes. Each nibble picks a precomputed sum of four query values with one byte shuffle,
-// so a line of 64 code bytes costs four shuffles in place of 512 additions.
+// Logits from sign codes. Each nibble picks a precomputed sum of four query values with a shuffle, so a line of 64 code
+// bytes costs four shuffles in place of 512 additions.
 #pragma once
 
 #include "isa.h"
 
 namespace {
+
+// For the tokens of a group, in order.
+using group_totals = i32v[4 * PARTS];
+
+#if FV_ISA == FV_AVX512VNNI
+
+// Shuffles of 16-bit words fetch whole entries and need no masks. Skylake, which has no VNNI, is slow at them.
+FV_INLINE void add_entries(const uint8_t * line, const fv_code_query * query, int code_bytes, group_totals & totals) {
+    constexpr int SPAN = 8; // lines whose entries add up within 16 bits
+    static_assert(2 * SPAN * 2 * FV_TABLE_BIAS <= UINT16_MAX);
+
+    const auto add_span = [&](int first, int count) FV_LAMBDA {
+        u16v sums[2] = {};
+        FV_UNROLL
+        for (int i = 0; i < count; ++i, line += FV_LINE) {
+            prefetch_ahead(line);
+            u16v codes = load<u16v>(line);
+            keep_in_register(codes);
+            const auto & tables = query->whole[first + i];
+            sums[0] += lookup_words(tables[0], codes) + lookup_words(tables[1], codes >> 4);
+            sums[1] += lookup_words(tables[0], codes >> 8) + lookup_words(tables[1], codes >> 12);
+            keep_in_register(sums[0]);
+            keep_in_register(sums[1]);
+        }
+        FV_UNROLL
+        for (int byte = 0; byte < 4; ++byte) {
+            totals[byte] += i32v(byte / 2 ? u32v(sums[byte % 2]) >> 16 : u32v(sums[byte % 2]) & 0xffff);
+        }
+    };
+    int byte = 0;
+    for (; byte + SPAN <= code_bytes; byte += SPAN) {
+        add_span(byte, SPAN);
+    }
+    for (; byte < code_bytes; ++byte) {
+        add_span(byte, 1);
+    }
+}
+
+#else
 
 // Sums bytes in 16-bit lanes without unpacking: the even bytes' sum is recovered from the two totals at the end.
 struct byte_sums {
@@ -47,24 +86,33 @@ FV_INLINE void add_lines(const uint8_t * line, const fv_code_query * query, int 
     }
 }
 
+FV_INLINE void add_entries(const uint8_t * line, const fv_code_query * query, int code_bytes, group_totals & totals) {
+    byte_sums sums[PARTS][2] = {};
+    for (int byte = 0; byte + 1 < code_bytes; byte += 2, line += 2 * FV_LINE) {
+        add_lines<2>(line, query, byte, sums);
+    }
+    if (code_bytes % 2) {
+        add_lines<1>(line, query, code_bytes - 1, sums);
+    }
+    FV_UNROLL
+    for (int i = 0; i < 4 * PARTS; ++i) {
+        const int byte = i / PARTS, part = i % PARTS;
+        totals[i] += (sums[part][1].of_byte(byte) << FV_TABLE_BITS) + sums[part][0].of_byte(byte);
+    }
+}
+
+#endif
+
 void code_logits(const uint8_t * line, int n_groups, int code_bytes, const fv_code_query * query, const int16_t * prior,
                  float prior_step, float * logits) {
     const float step = query->step, offset = query->offset;
-    for (int group = 0; group < n_groups; ++group) {
-        byte_sums sums[PARTS][2] = {};
-        for (int byte = 0; byte + 1 < code_bytes; byte += 2, line += 2 * FV_LINE) {
-            add_lines<2>(line, query, byte, sums);
-        }
-        if (code_bytes % 2) {
-            add_lines<1>(line, query, code_bytes - 1, sums);
-            line += FV_LINE;
-        }
+    for (int group = 0; group < n_groups; ++group, line += code_bytes * FV_LINE) {
+        group_totals totals = {};
+        add_entries(line, query, code_bytes, totals);
         FV_UNROLL
         for (int i = 0; i < 4 * PARTS; ++i) {
-            const int  byte = i / PARTS, part = i % PARTS;
-            const int  token = group * FV_GROUP_TOKENS + i * LANES;
-            const i32v total = (sums[part][1].of_byte(byte) << FV_TABLE_BITS) + sums[part][0].of_byte(byte);
-            f32v       value = __builtin_convertvector(total - 2 * code_bytes * FV_TABLE_BIAS, f32v) * step + offset;
+            const int token = group * FV_GROUP_TOKENS + i * LANES;
+            f32v      value = __builtin_convertvector(totals[i] - 2 * code_bytes * FV_TABLE_BIAS, f32v) * step + offset;
             if (prior) {
                 value += __builtin_convertvector(load_shorts_widened(prior + token), f32v) * prior_step;
             }

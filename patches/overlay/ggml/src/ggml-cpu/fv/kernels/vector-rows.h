@@ -85,11 +85,22 @@ void rms_norm(const float * x, const float * gain, const float * residual, float
     });
 }
 
+FV_INLINE float largest_magnitude(const float * x, int n) {
+    f32v peaks[4] = {};
+    int  at       = 0;
+    for (; at + 4 * LANES <= n; at += 4 * LANES) {
+        FV_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            peaks[i] = larger(peaks[i], magnitude(load<f32v>(x + at + i * LANES)));
+        }
+    }
+    each_part(n - at, [&](auto part) FV_LAMBDA { peaks[0] = larger(peaks[0], magnitude(part.get(x + at))); });
+    return largest_lane(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
+}
+
 fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t * q) {
-    const float norm  = with_norm ? inverse_rms(x, n, FV_NORM_EPS) : 1;
-    f32v        peaks = {};
-    each_part(n, [&](auto part) FV_LAMBDA { peaks = larger(peaks, magnitude(part.get(x))); });
-    const float peak     = largest_lane(peaks);
+    const float norm     = with_norm ? inverse_rms(x, n, FV_NORM_EPS) : 1;
+    const float peak     = largest_magnitude(x, n);
     const float step     = (peak * norm < FV_MIN_PEAK ? FV_MIN_PEAK : peak * norm) / 127;
     const float per_step = norm / step;
 

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #define FV_INLINE inline __attribute__((always_inline))
+#define FV_OUT_OF_LINE __attribute__((noinline))
 #define FV_LAMBDA __attribute__((always_inline))
 #define FV_UNROLL _Pragma("GCC unroll 32")
 
@@ -57,12 +58,17 @@ template <class V> FV_INLINE void keep_in_register([[maybe_unused]] V & value) {
 #endif
 }
 
+// Leaves the registers to what is used more often.
+template <class T> FV_INLINE void keep_in_memory(T & value) {
+    asm("" : "+m"(value));
+}
+
 // Rounds a product before it is added to, which compilers otherwise do at some settings and not at others.
 FV_INLINE f32v unfused(f32v product) {
 #if defined(__AVX2__) && !defined(FV_EMULATED)
     keep_in_register(product);
 #else
-    asm("" : "+m"(product));
+    keep_in_memory(product);
 #endif
     return product;
 }
@@ -73,11 +79,8 @@ FV_INLINE void prefetch(const void * base, size_t offset) {
     __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(base) + offset), 0, 2);
 }
 
-// Hardware prefetchers stop at every 4 KB page, which is less than two strips.
-constexpr int PREFETCH_BYTES = 8192;
-
 FV_INLINE void prefetch_ahead(const void * at) {
-    prefetch(at, PREFETCH_BYTES);
+    prefetch(at, FV_PREFETCH_BYTES);
 }
 
 template <int N> struct constant {

@@ -9,7 +9,10 @@
 int main(int, char ** argv) {
     const int n_threads = std::atoi(argv[1]), n_phases = 60, most_tasks = 5 * n_threads;
 
-    std::vector<char> memory(4 * FV_LINE * (n_threads + 1));
+    fv::scratch measured = {0, 0, n_threads};
+    (void)fv::team(measured);
+
+    std::vector<char> memory(measured.next + FV_LINE);
     std::vector<int>  done[2] = {std::vector<int>(most_tasks), std::vector<int>(most_tasks)};
     std::atomic<int>  runs{0}, faults{0};
 

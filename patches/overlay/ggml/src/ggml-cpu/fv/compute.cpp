@@ -6,15 +6,13 @@
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
 #include "ggml-usable-cpus.h"
-#include "lookahead.h"
 #include "op-attention.h"
 #include "op-index.h"
 #include "op-linear.h"
 #include "op-norm.h"
 #include "op-product.h"
+#include "op-rotate.h"
 #include "op-vocabulary.h"
-
-#include <utility>
 
 // ggml_fv_set_op lays these out without seeing the private header.
 static_assert(offsetof(ggml_custom_op_params, n_tasks) == sizeof(ggml_custom_op_t));
@@ -160,12 +158,10 @@ int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * grap
     }
     ggml_fv_wait(params, graph, first - 1, waiter);
 
-    for (int i = first, seen = first;;) {
+    for (int i = first;;) {
         const int  reader = fv::next_in_run(graph, i);
         const bool joined = reader >= 0 && fv::can_make_input(graph->nodes[reader], graph->nodes[i]);
         i                 = joined ? reader : i;
-
-        fv::look_ahead(graph, std::exchange(seen, i + 1), i + 1);
 
         fv::scratch rest = memory;
         fv::with_op(graph->nodes[i], rest, joined, [&](const auto & op) {

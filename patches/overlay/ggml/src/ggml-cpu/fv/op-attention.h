@@ -1,51 +1,20 @@
 // Attention over llama.cpp's half-precision cache.
 //
-// Only the cells that a token can see are read, once for up to four query heads. Every sum runs in cell order
-// whatever the split, so the result depends on neither the batch nor the thread count.
+// Only the cells that a token can see are read, once for up to four query heads. Values are summed in parts
+// that depend only on the number of cells, so the result depends on neither the batch nor the thread count.
 #pragma once
 
 #include "op.h"
 
+#include <functional>
+
 namespace fv {
 
-struct rotate_store_op : op {
-    enum { Q, K, V, Q_GAIN, K_GAIN, TURNS, K_CACHE, V_CACHE, K_CELLS, V_CELLS };
-
-    const int head_size;
-    float *   head;
-
-    rotate_store_op(const ggml_tensor * node, scratch & memory)
-        : op(node), head_size(int(node->src[TURNS]->ne[0])), head(memory.own<float>(head_size)) {}
-
-    void run(team & threads, const fv_kernels & kernels) const {
-        const ggml_tensor * const * src = out->src;
-        share_tokens(threads, [&](int t) {
-            const auto turn = [&](int source, int gain, int at, float * to) {
-                const float * from = row(src[source], t) + at;
-                if (src[gain]) {
-                    kernels.rms_norm(from, row(src[gain]), nullptr, params.eps, head_size, head);
-                }
-                kernels.rotate(src[gain] ? head : from, row(src[TURNS], t), head_size, to);
-            };
-            const auto cell = [&](int cache, int cells) {
-                return row<uint16_t>(src[cache], row<int64_t>(src[cells])[t]);
-            };
-            for (int at = 0; at < src[Q]->ne[0]; at += head_size) {
-                turn(Q, Q_GAIN, at, row(out, t) + at);
-            }
-            for (int at = 0; at < src[K]->ne[0]; at += head_size) {
-                turn(K, K_GAIN, at, head);
-                kernels.to_half(head, head_size, cell(K_CACHE, K_CELLS) + at);
-            }
-            kernels.to_half(row(src[V], t), int(src[V]->ne[0]), cell(V_CACHE, V_CELLS));
-        });
-    }
-};
-
 struct attend_op : op {
-    static constexpr int      MIN_CELLS = 12;     // scored in one task of a split bundle; a multiple of every tile
-    static constexpr int      MIN_SLICE = 32;     // output values mixed in one such task: a line of the cache
-    static constexpr uint16_t HIDDEN    = 0xfc00; // minus infinity in the mask
+    static constexpr int      MIN_CELLS  = 12;     // scored in one task of a split bundle; a multiple of every tile
+    static constexpr int      MIN_SLICE  = 32;     // output values mixed in one such task: a line of the cache
+    static constexpr int      FIRST_ROWS = 16;     // fetched before a kernel starts on its own prefetching
+    static constexpr uint16_t HIDDEN     = 0xfc00; // minus infinity in the mask
 
     const ggml_tensor *q, *keys, *values, *mask, *column_cells, *wanted;
 
@@ -60,6 +29,7 @@ struct attend_op : op {
     int *     n_cells;
     float *   scores;
     float *   weights;
+    float *   partial; // sums of the parts after the first
 
     attend_op(const ggml_tensor * node, scratch & memory)
         : op(node), q(node->src[0]), keys(node->src[1]), values(node->src[2]), mask(node->src[3]),
@@ -73,6 +43,8 @@ struct attend_op : op {
         n_cells = shares_lists() ? memory.shared<int>(lists) : memory.own<int>(1);
         scores  = memory.shared<float>(split ? lists * n_bundles * n_columns * FV_QUERIES : 0);
         weights = memory.own<float>(size_t(n_columns) * FV_QUERIES);
+        partial = split ? memory.shared<float>(lists * n_bundles * (count_parts(n_columns) - 1) * bundle_size())
+                        : memory.own<float>(bundle_size());
     }
 
     void run(team & threads, const fv_kernels & kernels) const {
@@ -87,13 +59,38 @@ struct attend_op : op {
                 *n_cells = list_cells(listed, cells);
             }
             score(kernels, task, cells, *n_cells, weights);
-            mix(kernels, task, cells, *n_cells, weights, 0, head_size);
+            kernels.softmax(weights, *n_cells, params.scales[0], weights);
+            for (int part = 0; part < count_parts(*n_cells); ++part) {
+                mix(kernels, task, values_of(task, cells, *n_cells, part), cells, part ? partial : nullptr);
+                if (part) {
+                    add_part(task, partial, 0, head_size);
+                }
+            }
         });
     }
 
   private:
     // For a single token each thread makes its own list, which saves a barrier.
     bool shares_lists() const { return split && n_tokens > 1; }
+
+    size_t bundle_size() const { return size_t(FV_QUERIES) * head_size; }
+
+    // Threads take parts before they take slices: reading half of each row costs as much as reading all of it.
+    static int count_parts(int count) { return count < 96 ? 1 : count < 384 ? 2 : count < 2048 ? 4 : 16; }
+
+    const int32_t * list_of(int bundle) const { return cells + size_t(bundle / n_bundles) * n_columns; }
+    int             count_of(int bundle) const { return n_cells[bundle / n_bundles]; }
+    float *         scores_of(int bundle) const { return scores + size_t(bundle) * n_columns * FV_QUERIES; }
+
+    float * partial_of(int bundle, int part) const {
+        return part ? partial + (bundle * (count_parts(n_columns) - 1) + part - 1) * bundle_size() : nullptr;
+    }
+
+    static void fetch_first(const fv_half_rows & rows) {
+        for (int r = 0; r < std::min(FIRST_ROWS, rows.count); ++r) {
+            fetch(rows.base + rows.index[r] * rows.stride, rows.length * sizeof(uint16_t));
+        }
+    }
 
     void run_split(team & threads, const fv_kernels & kernels) const {
         const auto list = [&](int t) { n_cells[t] = list_cells(t, cells + size_t(t) * n_columns); };
@@ -103,28 +100,62 @@ struct attend_op : op {
         } else {
             list(0);
         }
-        const int  most      = *std::max_element(n_cells, n_cells + n_tokens);
-        const auto scores_of = [&](int bundle) { return scores + size_t(bundle) * n_columns * FV_QUERIES; };
+        const int most = *std::max_element(n_cells, n_cells + n_tokens), total = n_tokens * n_bundles;
+        score_split(threads, kernels, most);
 
-        // Long tasks, since each starts with nothing prefetched.
-        const int total      = n_tokens * n_bundles,
-                  task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size)),
-                  chunks     = ceil_div(most, task_cells);
-        threads.share(total * chunks, [&](int task) {
-            const int bundle = task / chunks, t = bundle / n_bundles, first = task % chunks * task_cells;
-            if (first < n_cells[t]) {
-                score(kernels, bundle, cells + t * n_columns + first, std::min(task_cells, n_cells[t] - first),
-                      scores_of(bundle) + first * FV_QUERIES);
+        const int parts  = count_parts(most);
+        const int slice  = ceil_div(ceil_div(head_size, ceil_div(threads.size, total * parts)), MIN_SLICE) * MIN_SLICE;
+        const int slices = ceil_div(head_size, slice), n_tasks = total * parts * slices;
+
+        const auto with_task = [&](int task, auto use) {
+            const int bundle = task / slices / parts, part = task / slices % parts, first = task % slices * slice;
+            if (task < n_tasks && part < count_parts(count_of(bundle))) {
+                fv_half_rows rows = values_of(bundle, list_of(bundle), count_of(bundle), part);
+                rows.base += first;
+                rows.length = std::min(slice, head_size - first);
+                use(bundle, part, first, rows);
             }
-        });
+        };
+        with_task(threads.first_task(n_tasks, threads.thread), [](int, int, int, auto & rows) { fetch_first(rows); });
         threads.barrier();
 
-        const int slice  = ceil_div(ceil_div(head_size, ceil_div(threads.size, total)), MIN_SLICE) * MIN_SLICE;
-        const int slices = ceil_div(head_size, slice);
-        threads.share(total * slices, [&](int task) {
-            const int bundle = task / slices, t = bundle / n_bundles, first = task % slices * slice;
-            mix(kernels, bundle, cells + t * n_columns, n_cells[t], scores_of(bundle), first,
-                std::min(slice, head_size - first));
+        int weighed = -1;
+        threads.share(n_tasks, [&](int task) {
+            with_task(task, [&](int bundle, int part, int first, const fv_half_rows & rows) {
+                if (std::exchange(weighed, bundle) != bundle) {
+                    kernels.softmax(scores_of(bundle), count_of(bundle), params.scales[0], weights);
+                }
+                mix(kernels, bundle, rows, list_of(bundle), partial_of(bundle, part), first);
+            });
+        });
+        if (parts > 1) {
+            threads.barrier();
+            add_split(threads);
+        }
+    }
+
+    // Long tasks, since each starts with nothing prefetched.
+    void score_split(team & threads, const fv_kernels & kernels, int most) const {
+        const int task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size));
+        const int chunks     = ceil_div(most, task_cells);
+        threads.share(n_tokens * n_bundles * chunks, [&](int task) {
+            const int bundle = task / chunks, first = task % chunks * task_cells;
+            const int count = std::min(task_cells, count_of(bundle) - first);
+            if (count > 0) {
+                fetch_first(rows_of(keys, heads_of(bundle), list_of(bundle) + first, count));
+                score(kernels, bundle, list_of(bundle) + first, count, scores_of(bundle) + first * FV_QUERIES);
+            }
+        });
+    }
+
+    void add_split(team & threads) const {
+        const int length = ceil_div(ceil_div(head_size, threads.size), FV_HALF_MULTIPLE) * FV_HALF_MULTIPLE;
+        const int pieces = ceil_div(head_size, length);
+        threads.share_lightly(n_tokens * n_bundles * pieces, [&](int task) {
+            const int bundle = task / pieces, first = task % pieces * length;
+            for (int part = 1; part < count_parts(count_of(bundle)); ++part) {
+                add_part(bundle, partial_of(bundle, part), first, std::min(length, head_size - first));
+            }
         });
     }
 
@@ -171,14 +202,25 @@ struct attend_op : op {
         kernels.half_dot(&rows, row(q, source_token(h.t)) + h.at, head_size, h.count, to);
     }
 
-    void mix(const fv_kernels & kernels, int bundle, const int32_t * list, int count, const float * from, int first,
-             int length) const {
-        const heads  h    = heads_of(bundle);
-        fv_half_rows rows = rows_of(values, h, list, count);
-        rows.base += first;
-        rows.length = length;
-        kernels.softmax(from, count, params.scales[0], weights);
-        kernels.half_mix(&rows, weights, h.count, row(out, h.t) + h.at + first, head_size);
+    fv_half_rows values_of(int bundle, const int32_t * list, int count, int part) const {
+        const auto start = [&](int of) { return int(int64_t(count) * of / count_parts(count)); };
+        return rows_of(values, heads_of(bundle), list + start(part), start(part + 1) - start(part));
+    }
+
+    // Into `to`, or if that is null the output. `rows` start at value `first`, and are some of those in `list`.
+    void mix(const fv_kernels & kernels, int bundle, const fv_half_rows & rows, const int32_t * list, float * to,
+             int first = 0) const {
+        const heads h = heads_of(bundle);
+        kernels.half_mix(&rows, weights + (rows.index - list) * FV_QUERIES, h.count,
+                         (to ? to : row(out, h.t) + h.at) + first, head_size);
+    }
+
+    void add_part(int bundle, const float * sums, int first, int length) const {
+        const heads h = heads_of(bundle);
+        for (int at = first; at < h.count * head_size; at += head_size) {
+            float * y = row(out, h.t) + h.at + at;
+            std::transform(y, y + length, sums + at, y, std::plus<float>());
+        }
     }
 };
 

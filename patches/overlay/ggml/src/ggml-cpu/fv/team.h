@@ -92,6 +92,13 @@ class team {
         }
     }
 
+    // For tasks too short to be worth helping with.
+    template <class F> void share_lightly(int n_tasks, F run) const {
+        for (int task = first_task(n_tasks, thread); task < first_task(n_tasks, thread + 1); ++task) {
+            run(task);
+        }
+    }
+
     // Weights that this thread will read next. Time spent waiting goes to fetching them.
     void expect(const uint8_t * weights, size_t n_bytes) {
         idle = {weights, weights + std::min(n_bytes, MOST_PREFETCHED)};

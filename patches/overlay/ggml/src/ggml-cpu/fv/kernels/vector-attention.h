@@ -9,24 +9,26 @@ namespace {
 // Rows are listed by index, so the hardware cannot be relied on to fetch the next ones.
 constexpr int ROWS_AHEAD = 24;
 
+constexpr int LINE_HALVES = FV_LINE / sizeof(uint16_t);
+
 FV_INLINE const uint16_t * row_at(const fv_half_rows & rows, int r) {
     return rows.base + rows.index[r < rows.count ? r : rows.count - 1] * rows.stride;
 }
 
 template <int QUERIES, int ROWS>
 FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * queries, size_t stride, float * scores) {
-    const uint16_t *row[ROWS], *ahead[ROWS];
+    const uint16_t *row[ROWS], *next[ROWS], *ahead[ROWS];
     FV_UNROLL
     for (int r = 0; r < ROWS; ++r) {
         row[r]   = row_at(rows, first + r);
+        next[r]  = row_at(rows, first + r + ROWS);
         ahead[r] = row_at(rows, first + r + ROWS_AHEAD);
     }
-    f32v sums[ROWS][FV_QUERIES] = {};
-    for (int i = 0; i < rows.length; i += LANES) {
+    f32v       sums[ROWS][FV_QUERIES] = {};
+    const auto add                    = [&](int i) FV_LAMBDA {
         f32v values[ROWS];
         FV_UNROLL
         for (int r = 0; r < ROWS; ++r) {
-            prefetch(ahead[r], i * sizeof(uint16_t));
             values[r] = load_halves(row[r] + i);
         }
         FV_UNROLL
@@ -37,6 +39,21 @@ FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * quer
                 sums[r][q] += values[r] * query;
             }
         }
+    };
+    int i = 0;
+    for (; i + LINE_HALVES <= rows.length; i += LINE_HALVES) {
+        FV_UNROLL
+        for (int r = 0; r < ROWS; ++r) {
+            prefetch(ahead[r], i * sizeof(uint16_t));
+            prefetch_near(next[r], i * sizeof(uint16_t));
+        }
+        FV_UNROLL
+        for (int at = 0; at < LINE_HALVES; at += LANES) {
+            add(i + at);
+        }
+    }
+    for (; i < rows.length; i += LANES) {
+        add(i);
     }
     FV_UNROLL
     for (int r = 0; r < ROWS; ++r) {

@@ -79,6 +79,11 @@ FV_INLINE void prefetch(const void * base, size_t offset) {
     __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(base) + offset), 0, 2);
 }
 
+// From there into the first-level cache.
+FV_INLINE void prefetch_near(const void * base, size_t offset) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(base) + offset), 0, 3);
+}
+
 FV_INLINE void prefetch_ahead(const void * at) {
     prefetch(at, FV_PREFETCH_BYTES);
 }

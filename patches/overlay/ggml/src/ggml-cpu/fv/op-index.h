@@ -117,7 +117,10 @@ class indexed_head_op : op {
         std::array<std::pair<float, int>, WORST_KEPT> worst = {}; // spreads and token, in falling order
 
         void note(std::pair<float, int> miss) {
-            worst.back() = std::max(worst.back(), miss);
+            if (!(worst.back() < miss)) {
+                return;
+            }
+            worst.back() = miss;
             for (int i = WORST_KEPT - 1; i > 0 && worst[i] > worst[i - 1]; --i) {
                 std::swap(worst[i], worst[i - 1]);
             }
@@ -312,6 +315,10 @@ class indexed_head_op : op {
                 int32_t   tokens[PART_TOKENS];
                 float     products[PART_TOKENS];
                 const int count = select(kernels, which, t, part * PART_TOKENS, tokens);
+                for (int i = 0; i < count; ++i) {
+                    fetch(row(out, t) + tokens[i], 1);
+                    fetch(index.spread + tokens[i], 1);
+                }
                 head.scattered(kernels, t, tokens, count, products);
 
                 lead   best;

@@ -24,7 +24,8 @@ int index_select(const float * keys, int first, int n, float low, float high, in
         u32v      masks = {};
         for (int vector = (left < 32 ? left : 32) - 1; vector >= 0; --vector) {
             const f32v key = load<f32v>(keys + block + vector * LANES);
-            masks          = masks + masks - u32v((key >= low) & (key < high));
+            prefetch_ahead(keys + block + vector * LANES);
+            masks = masks + masks - u32v((key >= low) & (key < high));
         }
         for (int lane = 0; lane < LANES; ++lane) {
             for (uint32_t mask = masks[lane]; mask; mask &= mask - 1) {

@@ -116,6 +116,7 @@ void code_logits(const uint8_t * line, int n_groups, int code_bytes, const fv_co
             if (prior) {
                 value += __builtin_convertvector(load_shorts_widened(prior + token), f32v) * prior_step;
             }
+            prefetch(logits + token, FV_GROUP_TOKENS * 4 * sizeof(float));
             store(logits + token, value);
         }
     }

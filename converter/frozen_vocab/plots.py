@@ -92,9 +92,7 @@ def plot_curves(path: Path, runs: Sequence[Curves]) -> None:
         # Means over stretches of steps, since single batches are too noisy to compare.
         points = np.array_split(np.array(list(run.training.items()), float), min(len(run.training), 100))
         training.plot(*np.transpose([stretch.mean(0) for stretch in points]), **style)
-        # A run may have a single point, which shows no dashes.
-        marker = {"marker": "o", "markersize": 5, "fillstyle": "full" if style["linestyle"] == _DASHES[0] else "none"}
-        lines += validation.plot(list(run.validation), list(run.validation.values()), **marker, **style)
+        lines += validation.plot(list(run.validation), list(run.validation.values()), marker="o", markersize=5, **style)
     training.set(title="Training", xlabel="Step", ylabel="Loss, nats a token")
     validation.set(title="Validation", xlabel="Step")
     validation.legend(lines, [printable(f"{run.name} ({run.arm})") for run in runs], frameon=False, handlelength=3)
@@ -103,7 +101,11 @@ def plot_curves(path: Path, runs: Sequence[Curves]) -> None:
 
 def _line_styles(arms: Sequence[str | None]) -> list[dict[str, Any]]:
     dashes = (_DASHES[arms[:n].count(arm) % len(_DASHES)] for n, arm in enumerate(arms))
-    return [{"color": _ARM_COLOURS[arm], "linestyle": dash} for arm, dash in zip(arms, dashes, strict=True)]
+    return [
+        # A single point shows no dashes, so its fill tells it apart.
+        {"color": _ARM_COLOURS[arm], "linestyle": dash, "fillstyle": "full" if dash == _DASHES[0] else "none"}
+        for arm, dash in zip(arms, dashes, strict=True)
+    ]
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -100,6 +100,21 @@ def test_arm_c_does_not_depend_on_batch_threads_or_packing(tmp_path, outtype, wi
             assert np.array_equal(found, wanted), (batch, threads, ternary)
 
 
+def test_attention_over_a_long_context(tmp_path):
+    """Long enough for every way of cutting a token's cells into parts, with heads wide enough to slice."""
+    config = replace(TINY, context=2100, window=130, head_size=80, heads=5, kv_heads=1)
+    for arm in "BC":
+        folder = write_folder(tmp_path / arm, arm, config=config)
+        frozen_vocab.convert(folder, tmp_path / f"{arm}.gguf", outtype="f32")
+    ids = random_tokens(2100, TOKENS)
+    found, wanted = llama_logits(tmp_path / "B.gguf", ids, batch=1), reference_logits(tmp_path / "B", ids)
+    for first in (96, 384, 2048):
+        assert rms_error(found[first : first + 50], wanted[first : first + 50]) <= LIMITS["B"]
+    alone = llama_logits(tmp_path / "C.gguf", ids, batch=512, threads=1)
+    for batch, threads in [(1, 2), (5, 6), (3, 11)]:
+        assert np.array_equal(llama_logits(tmp_path / "C.gguf", ids, batch=batch, threads=threads), alone), batch
+
+
 @pytest.mark.parametrize("arm", "BC")
 def test_every_kernel_of_this_cpu(tiny_folder, tiny_gguf, tools, monkeypatch, arm):
     wanted = reference_logits(tiny_folder(arm), IDS)

@@ -130,6 +130,22 @@ def test_perplexity(tools, tiny_folder, tiny_gguf, tmp_path, arm):
     assert math.log(found) == pytest.approx(float(wanted), abs=0.02)
 
 
+def test_logits_land_in_their_rows_however_a_batch_is_cut(tools, tiny_gguf, tmp_path):
+    """A piece that has all of a batch's rows writes them in place, and the others are copied."""
+    (tmp_path / "text").write_text(PROSE[:5000], "utf-8")
+    command = [tools / "llama-perplexity", "-m", tiny_gguf("C"), "-f", tmp_path / "text", "-c", 64, "--chunks", 3]
+    saved = set()
+    for batch, piece in [(64, 64), (64, 32), (64, 16), (48, 16), (128, 64)]:
+        run(*command, "-b", batch, "-ub", piece, "--save-all-logits", tmp_path / "logits")
+        saved.add((tmp_path / "logits").read_bytes())
+    assert len(saved) == 1
+
+
+def test_a_backend_sampler_sees_the_logits(tools, tiny_gguf, arm):
+    command = [tools / "llama-completion", "-m", tiny_gguf(arm), "-p", "The", "-n", 20, "--temp", 0, "--ignore-eos"]
+    assert run(*command, "--backend-sampling").stdout == run(*command).stdout
+
+
 def test_quantize_refuses(tools, tiny_gguf, tmp_path, arm):
     result = run(tools / "llama-quantize", "--allow-requantize", tiny_gguf(arm), tmp_path / "q", "Q4_0", check=False)
     assert result.returncode == 1

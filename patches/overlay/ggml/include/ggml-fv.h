@@ -22,7 +22,7 @@ enum ggml_fv_op {
     GGML_FV_NORM,
     // q, k, v, [q gain], [k gain], turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills both
     GGML_FV_ROTATE_STORE,
-    // q, K, V, mask, [cells of the mask's columns], [tokens wanted] -> attention. scales: the softmax's.
+    // q, K, V, mask, [cells of the mask's columns], [tokens wanted], K cells -> attention. scales: the softmax's.
     GGML_FV_ATTEND,
     // codes, query, [i16 prior] -> logits. scales: the prior's step and offset.
     GGML_FV_LOGITS,

@@ -231,7 +231,8 @@ struct fv_graph : llm_graph_context {
                                           {q, k, v, layer.attn_q_norm, layer.attn_k_norm, table, keys->view_src,
                                            values->view_src, in.k_cells, in.v_cells});
         return fused(GGML_FV_ATTEND, q->ne[0], wanted ? wanted->ne[0] : n_tokens,
-                     {turned, keys, values, in.mask.raw, in.mask.rows, wanted}, {hparams.f_attention_scale});
+                     {turned, keys, values, in.mask.raw, in.mask.rows, wanted, in.k_cells},
+                     {hparams.f_attention_scale});
     }
 
     // Serves the cache types and layouts that the fused attention does not read.

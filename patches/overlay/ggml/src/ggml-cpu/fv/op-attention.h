@@ -7,6 +7,7 @@
 #include "op.h"
 
 #include <functional>
+#include <iterator>
 
 namespace fv {
 
@@ -16,7 +17,7 @@ struct attend_op : op {
     static constexpr int      FIRST_ROWS = 16;     // fetched before a kernel starts on its own prefetching
     static constexpr uint16_t HIDDEN     = 0xfc00; // minus infinity in the mask
 
-    const ggml_tensor *q, *keys, *values, *mask, *column_cells, *wanted;
+    const ggml_tensor *q, *keys, *values, *mask, *column_cells, *wanted, *own_cells;
 
     const int  head_size;
     const int  heads_per_kv;
@@ -33,7 +34,7 @@ struct attend_op : op {
 
     attend_op(const ggml_tensor * node, scratch & memory)
         : op(node), q(node->src[0]), keys(node->src[1]), values(node->src[2]), mask(node->src[3]),
-          column_cells(node->src[4]), wanted(node->src[5]), head_size(int(keys->ne[0])),
+          column_cells(node->src[4]), wanted(node->src[5]), own_cells(node->src[6]), head_size(int(keys->ne[0])),
           heads_per_kv(int(q->ne[0] / head_size / keys->ne[1])), bundles_per_kv(ceil_div(heads_per_kv, FV_QUERIES)),
           n_bundles(bundles_per_kv * int(keys->ne[1])), n_columns(int(mask->ne[0])),
           split(n_tokens * n_bundles < 2 * memory.n_threads) {
@@ -164,6 +165,8 @@ struct attend_op : op {
     // llama.cpp cuts a batch into equal slices, each with its own cache stream or its own list of cells.
     int slice_of(int token) const { return token / int(mask->ne[1]); }
 
+    size_t stream_of(int token) const { return column_cells ? 0 : slice_of(token); }
+
     int list_cells(int t, int32_t * list) const {
         const int        token   = source_token(t);
         const uint16_t * hidden  = row<uint16_t>(mask, token);
@@ -174,7 +177,17 @@ struct attend_op : op {
             list[count] = columns ? columns[i] : i;
             count += hidden[i] != HIDDEN;
         }
+        // A window's cache is a ring whose size follows the batch's, so the list starts at the oldest cell.
+        const auto own =
+            std::find(std::make_reverse_iterator(list + count), std::make_reverse_iterator(list), own_cell(token));
+        std::rotate(list, own.base(), list + count);
         return count;
+    }
+
+    // `own_cells` count through the whole cache, and a list from the start of its stream.
+    int64_t own_cell(int token) const {
+        const size_t start = keys->view_offs + stream_of(token) * keys->nb[3];
+        return row<int64_t>(own_cells)[token] - int64_t(start / keys->nb[2]);
     }
 
     struct heads {
@@ -191,7 +204,7 @@ struct attend_op : op {
     }
 
     fv_half_rows rows_of(const ggml_tensor * cache, const heads & h, const int32_t * list, int count) const {
-        const size_t stream = column_cells ? 0 : slice_of(source_token(h.t));
+        const size_t stream = stream_of(source_token(h.t));
         return {row<uint16_t>(cache, h.kv_head) + stream * cache->nb[3] / sizeof(uint16_t),
                 cache->nb[2] / sizeof(uint16_t), list, count, head_size};
     }

@@ -97,7 +97,7 @@ def test_exporting_reproduces_the_series_and_takes_in_edits(tree, copy):
     assert files_of(copy) == files_of(SERIES.folder)
 
     replace_in(tree / "src/llama-heap.h", "malloc_trim(0)", "malloc_trim(1)")
-    replace_in(tree / "src/llama-vocab.cpp", "has_piece_cache = true;", "has_piece_cache = 1;")
+    replace_in(tree / "src/llama-vocab.cpp", "piece_caching.is_done()", "false")
     (tree / "src/fv/mine").mkdir()
     (tree / "src/fv/mine/mine.h").write_text("#pragma once\n")
     fv("patches", "export", tree, "--series", copy)

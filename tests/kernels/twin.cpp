@@ -297,8 +297,8 @@ int main() {
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
         check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70));
         for (const fv_block_type type : {FV_Q8_0, FV_Q4_0}) {
-            check_block_products(type, between(1, 6), between(1, 9), 1 + round % 15, false);
-            check_block_products(type, between(1, 5), 2, 1 + round % 15, true);
+            check_block_products(type, between(1, 6), between(1, 9), 1 + round, false);
+            check_block_products(type, between(1, 5), 2, 1 + round, true);
         }
         check_index(between(1, 40));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));

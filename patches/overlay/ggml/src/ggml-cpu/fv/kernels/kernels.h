@@ -104,7 +104,7 @@ enum fv_block_type { FV_Q5_0, FV_Q8_0, FV_Q4_0 };
 constexpr int FV_BLOCK_TYPE_BYTES[]  = {22, 34, 18};
 constexpr int FV_BLOCK_VALUES        = 32;
 constexpr int FV_NIBBLE_BIAS         = 8;            // that Q4_0 stores a weight with
-constexpr int FV_BLOCK_SCRATCH_BYTES = 36 * FV_LINE; // for each block of a row
+constexpr int FV_BLOCK_SCRATCH_BYTES = 74 * FV_LINE; // for each block of a row
 
 struct alignas(FV_LINE) fv_block_input {
     int8_t  values[32];

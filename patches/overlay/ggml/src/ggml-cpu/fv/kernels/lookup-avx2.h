@@ -6,8 +6,6 @@
 
 namespace {
 
-typedef int16_t i16v __attribute__((vector_size(WIDTH)));
-
 constexpr int PATTERNS    = 81;
 constexpr int PASS_TABLES = FV_LOOKUP_COLS / 4;             // 21 KB, so that they stay in the first-level cache
 constexpr int HALVES      = FV_LOOKUP_INPUTS / (2 * LANES); // vectors of 16-bit sums for one row
@@ -121,7 +119,9 @@ void add_pass(const narrow_sums * tables, const uint16_t * index, int n_rows, na
         }
         FV_UNROLL
         for (int table = 0; table < PASS_TABLES; ++table) {
-            const char * entry = reinterpret_cast<const char *>(tables) + index[table];
+            // Loads are the bound here, so one brings two offsets.
+            const uint32_t offsets = load<uint32_t>(index + table / 2 * 2);
+            const char *   entry   = reinterpret_cast<const char *>(tables) + uint16_t(offsets >> 16 * (table % 2));
             FV_UNROLL
             for (int half = 0; half < HALVES; ++half) {
                 sums[half] += load<i16v>(entry + table * PATTERNS * sizeof(narrow_sums) + half * WIDTH);

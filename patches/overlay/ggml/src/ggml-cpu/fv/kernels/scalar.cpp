@@ -301,4 +301,5 @@ uint32_t read_lines(const uint8_t * data, size_t n_lines) {
 
 } // namespace
 
-const fv_kernels fv_kernels_scalar = FV_KERNEL_TABLE("scalar", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>);
+const fv_kernels fv_kernels_scalar =
+    FV_KERNEL_TABLE("scalar", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>, block_matmul);

@@ -4,7 +4,7 @@
 
 #include "kernels.h"
 
-#define FV_KERNEL_TABLE(name, lookup, q5_0_dot, q8_0_dot)                                                              \
+#define FV_KERNEL_TABLE(name, lookup, q5_0_dot, q8_0_dot, block_matmul)                                                \
     {                                                                                                                  \
         name, rms_norm, quantize, {gate_mul<FV_GELU>, gate_mul<FV_SILU>, gate_mul<FV_SQUARED_RELU>}, rotate, to_half,  \
             {ternary_dot<FV_2BIT>, ternary_dot<FV_1P6BIT>}, ONE_PASS_BATCH,                                            \

@@ -59,6 +59,10 @@ template <fv_block_type TYPE> FV_INLINE void prefetch_rows(const uint8_t * rows,
     }
 }
 
+FV_INLINE void add_scaled(f32v & sums, i32v total, f32v scales, float step) {
+    sums += __builtin_convertvector(total, f32v) * (scales * step);
+}
+
 template <fv_block_type TYPE>
 FV_INLINE void add_block(f32v & sums, const accumulator * planes, f32v scales, const fv_row_scale & input) {
     i32v total = widen(planes[PLANES<TYPE> - 1]);
@@ -67,7 +71,7 @@ FV_INLINE void add_block(f32v & sums, const accumulator * planes, f32v scales, c
     } else {
         total -= WEIGHT_BIAS<TYPE> / FV_NIBBLE_BIAS * (input.sum + i32v{});
     }
-    sums += __builtin_convertvector(total, f32v) * (scales * input.step);
+    add_scaled(sums, total, scales, input.step);
 }
 
 template <fv_block_type TYPE, int INPUTS>
@@ -96,6 +100,12 @@ FV_INLINE void direct_rows(const uint8_t * rows, const fv_inputs & x, float * y,
     for (int t = 0; t < INPUTS; ++t) {
         store(y + t * y_stride, sums[t]);
     }
+}
+
+// Up to `most` of the inputs, from `first`.
+FV_INLINE fv_inputs some_inputs(const fv_inputs & x, int first, int most) {
+    return {x.values + size_t(first) * x.cols, x.scales + first * (x.cols / FV_BLOCK_VALUES), x.cols,
+            x.count - first < most ? x.count - first : most};
 }
 
 // One block of VECTORS times LANES rows, ready to multiply.
@@ -161,34 +171,38 @@ void tiled_rows(const uint8_t * rows, const fv_inputs & x, float * y, size_t y_s
         }
     }
     for (int t = 0; t < x.count; t += TILE_INPUTS) {
-        const int       count = x.count - t < TILE_INPUTS ? x.count - t : TILE_INPUTS;
-        const fv_inputs tile  = {x.values + size_t(t) * x.cols, x.scales + t * n_blocks, x.cols, count};
-        with_constant<TILE_INPUTS>(count, [&](auto inputs) FV_LAMBDA {
+        const fv_inputs tile = some_inputs(x, t, TILE_INPUTS);
+        with_constant<TILE_INPUTS>(tile.count, [&](auto inputs) FV_LAMBDA {
             block_tile<TYPE, VECTORS, decltype(inputs)::value>(blocks, tile, y + t * y_stride, y_stride);
         });
     }
 }
 
 template <fv_block_type TYPE>
+void tiled_matmul(const uint8_t * rows, int n_rows, const fv_inputs & x, float * y, size_t y_stride, void * scratch) {
+    constexpr int VECTORS = TILE_STRIPS * PARTS / PLANES<TYPE>;
+    constexpr int FEWEST  = VECTORS > PARTS ? 1 : VECTORS; // only tiles of several strips can leave a remainder
+
+    const size_t stride = size_t(x.cols / FV_BLOCK_VALUES) * FV_BLOCK_TYPE_BYTES[TYPE];
+    for (int r = 0; r < n_rows;) {
+        const bool whole = n_rows - r >= VECTORS * LANES;
+        (whole ? tiled_rows<TYPE, VECTORS> : tiled_rows<TYPE, FEWEST>)(rows + r * stride, x, y + r, y_stride, scratch);
+        r += whole ? VECTORS * LANES : LANES;
+    }
+}
+
+template <fv_block_type TYPE>
 void block_matmul(const uint8_t * rows, int n_rows, const fv_inputs * inputs, float * y, size_t y_stride,
                   void * scratch) {
-    constexpr int VECTORS = TILE_STRIPS * PARTS / PLANES<TYPE>;
-
-    const fv_inputs x      = *inputs;
-    const size_t    stride = size_t(x.cols / FV_BLOCK_VALUES) * FV_BLOCK_TYPE_BYTES[TYPE];
-    for (int r = 0; r < n_rows;) {
-        const bool whole = x.count > FV_DIRECT_BLOCKS && n_rows - r >= VECTORS * LANES;
-        if (x.count <= FV_DIRECT_BLOCKS) {
-            with_constant<FV_DIRECT_BLOCKS>(x.count, [&](auto count) FV_LAMBDA {
-                direct_rows<TYPE, decltype(count)::value>(rows + r * stride, x, y + r, y_stride);
-            });
-        } else {
-            // Only tiles of several strips can leave a remainder.
-            constexpr int FEWEST = VECTORS > PARTS ? 1 : VECTORS;
-            (whole ? tiled_rows<TYPE, VECTORS> : tiled_rows<TYPE, FEWEST>)(rows + r * stride, x, y + r, y_stride,
-                                                                           scratch);
-        }
-        r += whole ? VECTORS * LANES : LANES;
+    const fv_inputs x = *inputs;
+    if (x.count > FV_DIRECT_BLOCKS) {
+        return tiled_matmul<TYPE>(rows, n_rows, x, y, y_stride, scratch);
+    }
+    const size_t stride = size_t(x.cols / FV_BLOCK_VALUES) * FV_BLOCK_TYPE_BYTES[TYPE];
+    for (int r = 0; r < n_rows; r += LANES) {
+        with_constant<FV_DIRECT_BLOCKS>(x.count, [&](auto count) FV_LAMBDA {
+            direct_rows<TYPE, decltype(count)::value>(rows + r * stride, x, y + r, y_stride);
+        });
     }
 }
 

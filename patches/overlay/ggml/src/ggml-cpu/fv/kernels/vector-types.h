@@ -23,6 +23,7 @@ constexpr int PARTS = FV_LINE / WIDTH; // vectors in a line
 typedef uint8_t  u8v __attribute__((vector_size(WIDTH)));
 typedef int8_t   i8v __attribute__((vector_size(WIDTH)));
 typedef uint16_t u16v __attribute__((vector_size(WIDTH)));
+typedef int16_t  i16v __attribute__((vector_size(WIDTH)));
 typedef uint32_t u32v __attribute__((vector_size(WIDTH)));
 typedef int32_t  i32v __attribute__((vector_size(WIDTH)));
 typedef float    f32v __attribute__((vector_size(WIDTH)));

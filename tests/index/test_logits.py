@@ -44,13 +44,14 @@ def test_small_batches(indexed, batch):
     check(indexed("phi2", "Q8_0"), 1e-4, batch=batch)
 
 
+@pytest.mark.parametrize("batch", [1, 2, 13])
 @pytest.mark.parametrize("kind", ["Q8_0", "Q5_0"])
-def test_every_kernel_leaves_the_states_their_bits(tools, indexed, monkeypatch, kind):
+def test_every_kernel_leaves_the_states_their_bits(tools, indexed, monkeypatch, kind, batch):
     model = indexed("bitnet", kind)
     is_repacked = "neon" in native_variants(tools)
     for variant in native_variants(tools):
         monkeypatch.setenv("FV_KERNEL", variant)
-        check(model, 1e-4 if is_repacked else 0)
+        check(model, 1e-4 if is_repacked else 0, batch=batch)
 
 
 def test_the_number_of_threads_changes_nothing(indexed):

@@ -192,30 +192,36 @@ void check_index(int groups) {
     }
 }
 
-void check_blocks(fv_block_type type, int n_rows, int n_blocks) {
-    if (!VARIANT.block_dot[type]) {
+void check_blocks(fv_block_type type, int n_rows, int n_blocks, int count) {
+    if (!VARIANT.as_ggml) {
         return;
     }
     auto rows = integers<uint8_t>(size_t(n_rows) * n_blocks * FV_BLOCK_TYPE_BYTES[type], 0, 255);
     for (size_t at = 1; at < rows.size(); at += FV_BLOCK_TYPE_BYTES[type]) {
         rows[at] &= 0x9f; // the scale's high byte: either sign, and below 0.01
     }
-    std::vector<fv_block_input> x(n_blocks);
+    std::vector<fv_block_input> x(size_t(count) * n_blocks);
     for (fv_block_input & block : x) {
         for (int i = 0; i < 32; ++i) {
             block.values[i] = int8_t(between(-127, 127));
-            block.excess[i / 4] += 16 * block.values[i];
+            block.correction[i / 4] -= FV_WEIGHT_RAISE[type] * block.values[i];
         }
     }
-    const floats scales = reals(n_blocks, 0.01f);
+    const floats scales = reals(x.size(), 0.01f);
     const auto   listed = integers<int32_t>(n_rows, 0, n_rows - 1);
     for (const int32_t * list : {listed.data(), static_cast<const int32_t *>(nullptr)}) {
         compare("block_dot", 1e-5, [&](const fv_kernels & kernels) {
             floats y(n_rows);
-            kernels.block_dot[type](rows.data(), list, n_rows, n_blocks, x.data(), scales.data(), y.data());
+            kernels.as_ggml->dot[type](rows.data(), list, n_rows, n_blocks, x.data(), scales.data(), y.data());
             return y;
         });
     }
+    compare("block_batch", 1e-5, [&](const fv_kernels & kernels) {
+        const size_t stride = n_rows + 3;
+        floats       y(count * stride);
+        kernels.as_ggml->batch[type](rows.data(), n_rows, n_blocks, x.data(), scales.data(), count, y.data(), stride);
+        return y;
+    });
 }
 
 // With `extreme`, every weight and input is as far from zero as it can be.
@@ -295,7 +301,7 @@ int main() {
             check_rows(between(1, 300), size);
         }
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
-        check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70));
+        check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70), between(1, 17));
         for (const fv_block_type type : {FV_Q8_0, FV_Q4_0}) {
             check_block_products(type, between(1, 6), between(1, 9), 1 + round, false);
             check_block_products(type, between(1, 5), 2, 1 + round, true);

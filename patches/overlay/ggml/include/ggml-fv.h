@@ -30,7 +30,7 @@ enum ggml_fv_op {
     GGML_FV_INDEXED_HEAD,
     // state, tokens -> those rows of the head . state, with the same job
     GGML_FV_HEAD_ROWS,
-    // matrix of one of ggml's types, one x -> matrix . x
+    // matrix of one of ggml's types, x -> matrix . x
     GGML_FV_PRODUCT,
 };
 

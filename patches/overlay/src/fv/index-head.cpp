@@ -149,8 +149,8 @@ void fv_index_head::attach(llama_context & ctx, const llm_graph_params & params)
         fv_index_head & head   = *ctx.index_head;
         ggml_tensor *   logits = params.res->get_logits();
         const int       n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
-        if (head.is_wanted && n_rows > 0) {
-            if (fv_index_the_head(logits, ctx.model.code_index->head_name, n_rows, head.job)) {
+        if (head.is_wanted) {
+            if (n_rows == 0 || fv_index_the_head(logits, ctx.model.code_index->head_name, n_rows, head.job)) {
                 takes_products = true;
             } else {
                 head.stand_aside("this architecture rearranges its logits");

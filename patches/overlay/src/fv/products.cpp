@@ -4,6 +4,7 @@
 #include "ggml-fv.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 
 namespace {
@@ -16,6 +17,26 @@ bool is_plain_cpu_matrix(const ggml_tensor * tensor) {
     return ggml_backend_buffer_get_usage(tensor->buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
            (!device || ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU) && ggml_is_matrix(tensor) &&
            ggml_is_contiguous(tensor);
+}
+
+bool ggml_uses_avx2() {
+    ggml_backend_reg_t cpu = ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
+    const auto         features_of = reinterpret_cast<ggml_backend_get_features_t>(
+        ggml_backend_reg_get_proc_address(cpu, "ggml_backend_get_features"));
+    for (const ggml_backend_feature * feature = features_of(cpu); feature->name; ++feature) {
+        if (std::strcmp(feature->name, "AVX2") == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool has_batch_kernel(const ggml_tensor * product) {
+    constexpr int FEWEST_OFFLOADED = 32; // from so many inputs, ggml gives a product to a GPU or BLAS if it has one
+
+    const ggml_type type = product->src[0]->type;
+    return (type == GGML_TYPE_Q5_0 || type == GGML_TYPE_Q8_0) &&
+           (product->ne[1] < FEWEST_OFFLOADED || ggml_backend_dev_count() == 1) && ggml_uses_avx2();
 }
 
 } // namespace
@@ -43,7 +64,7 @@ void fv_take_over_products(ggml_cgraph * graph, bool exactly) {
             node->src[0] = node->src[1];
             node->src[1] = nullptr;
             ggml_fv_set_op(node, ggml_fv_job_params(GGML_FV_LINEAR, nullptr));
-        } else if (node->ne[1] == 1) {
+        } else if (node->ne[1] == 1 || has_batch_kernel(node)) {
             ggml_fv_set_op(node, ggml_fv_job_params(GGML_FV_PRODUCT, nullptr));
         }
     }

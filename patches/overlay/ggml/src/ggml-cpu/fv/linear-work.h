@@ -48,7 +48,7 @@ struct linear_work {
     const uint8_t * weights(const panel & at) const { return row<uint8_t>(matrices[at.matrix], at.strip * strip_rows); }
 
     template <class T> T * input_memory(scratch & memory, size_t for_each) const {
-        return inputs_are_private ? memory.own<T>(n_inputs * for_each) : memory.shared<T>(n_inputs * for_each);
+        return memory.shared_if<T>(!inputs_are_private, n_inputs * for_each);
     }
 
     // The largest tasks, up to `most`, that leave no thread much more than its share.

@@ -1,4 +1,4 @@
-// A matrix in one of ggml's types, for a single token: an indexed model's layers, or a ternary model's head.
+// A matrix in one of ggml's types, with ggml's bits: an indexed model's layers, or a ternary model's head.
 #pragma once
 
 #include "op.h"
@@ -7,19 +7,32 @@
 namespace fv {
 
 struct product_op : op {
-    static constexpr int TASK_ROWS = 32;
+    static constexpr int TASK_ROWS   = 32;
+    static constexpr int TASK_INPUTS = 48; // a multiple of every tile
 
+    const ggml_tensor *weights, *x;
+    const bool         shares_inputs;
     const row_products matrix;
 
     product_op(const ggml_tensor * node, scratch & memory)
-        : op(node), matrix(node->src[0]->type, node->src[0]->data, int(node->src[0]->ne[0]), 1, memory) {}
+        : op(node), weights(node->src[0]), x(node->src[1]), shares_inputs(n_tokens > 2),
+          matrix(weights->type, weights->data, int(weights->ne[0]), n_tokens, memory, shares_inputs) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
-        const int n_rows = int(out->ne[0]);
-        matrix.set_vector(0, row(out->src[1]));
-        threads.share(ceil_div(n_rows, TASK_ROWS), [&](int task) {
-            const int first = task * TASK_ROWS;
-            matrix.consecutive(kernels, 0, first, std::min(TASK_ROWS, n_rows - first), row(out) + first);
+        const auto encode = [&](int t) { matrix.set_vector(t, row(x, t)); };
+        if (shares_inputs) {
+            share_tokens(threads, encode);
+            threads.barrier();
+        } else {
+            for (int t = 0; t < n_tokens; ++t) {
+                encode(t);
+            }
+        }
+        const int n_rows = int(out->ne[0]), n_parts = ceil_div(n_rows, TASK_ROWS);
+        threads.share(n_parts * ceil_div(n_tokens, TASK_INPUTS), [&](int task) {
+            const int first = task % n_parts * TASK_ROWS, from = task / n_parts * TASK_INPUTS;
+            matrix.batch(kernels, from, std::min(TASK_INPUTS, n_tokens - from), first,
+                         std::min(TASK_ROWS, n_rows - first), row(out, from) + first, float_stride(out));
         });
     }
 };

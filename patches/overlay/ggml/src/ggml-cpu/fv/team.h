@@ -35,6 +35,10 @@ class scratch {
         return reinterpret_cast<T *>(home + std::exchange(home_used, home_used + size));
     }
 
+    template <class T> T * shared_if(bool is_shared, size_t count) {
+        return is_shared ? shared<T>(count) : own<T>(count);
+    }
+
   private:
     // Small things lie in the same place for every operation, or their lines would move from core to core.
     static constexpr size_t HOME_BYTES = 64 * 1024;

@@ -1,7 +1,6 @@
 #define FV_ISA FV_AVX512VNNI
 
-#include "blocks-x86.h"
+#include "block-batch-x86.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx512vnni =
-    FV_KERNEL_TABLE("avx512vnni", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>, block_matmul);
+extern const fv_kernels fv_kernels_avx512vnni = FV_KERNEL_TABLE("avx512vnni", nullptr, &ggml_products, block_matmul);

@@ -19,11 +19,26 @@ FV_INLINE __m256i five_bit_weights(const uint8_t * block) {
     return _mm256_or_si256(_mm256_and_si256(nibbles, _mm256_set1_epi8(15)), fifths);
 }
 
+// As unsigned bytes, FV_WEIGHT_RAISE too high.
+template <fv_block_type TYPE> FV_INLINE __m256i raised_weights(const uint8_t * block) {
+    return TYPE == FV_Q5_0 ? five_bit_weights(block)
+                           : _mm256_xor_si256(load<__m256i>(block + 2), _mm256_set1_epi8(-128));
+}
+
+template <int ROWS> FV_INLINE __m128 block_scales(const uint8_t * const (&rows)[ROWS], size_t at) {
+    uint64_t halves = 0;
+    FV_UNROLL
+    for (int r = 0; r < ROWS; ++r) {
+        halves |= uint64_t(load<uint16_t>(rows[r] + at)) << 16 * r;
+    }
+    return _mm_cvtph_ps(_mm_cvtsi64_si128(int64_t(halves)));
+}
+
 template <fv_block_type TYPE> FV_INLINE __m256 block_sums(const uint8_t * block, const fv_block_input & x) {
     const __m256i values = load<__m256i>(x.values), ones = _mm256_set1_epi16(1);
     if constexpr (TYPE == FV_Q5_0) {
         const __m256i pairs = _mm256_maddubs_epi16(five_bit_weights(block), values);
-        return _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_madd_epi16(pairs, ones), load<__m256i>(x.excess)));
+        return _mm256_cvtepi32_ps(_mm256_add_epi32(_mm256_madd_epi16(pairs, ones), load<__m256i>(x.correction)));
     } else {
         const __m256i weights = load<__m256i>(block + 2);
         const __m256i pairs   = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(values, weights));
@@ -43,14 +58,9 @@ FV_INLINE void block_rows(const uint8_t * const (&rows)[ROWS], int n_blocks, con
                           const float * x_scales, float * y, F fetch) {
     __m256 sums[ROWS] = {};
     for (int b = 0; b < n_blocks; ++b) {
-        const size_t at     = size_t(b) * FV_BLOCK_TYPE_BYTES[TYPE];
-        uint64_t     halves = 0;
-        FV_UNROLL
-        for (int r = 0; r < ROWS; ++r) {
-            halves |= uint64_t(load<uint16_t>(rows[r] + at)) << 16 * r;
-        }
+        const size_t at = size_t(b) * FV_BLOCK_TYPE_BYTES[TYPE];
         fetch(at);
-        const __m128 four = _mm_mul_ps(_mm_cvtph_ps(_mm_cvtsi64_si128(int64_t(halves))), _mm_set1_ps(x_scales[b]));
+        const __m128 four = _mm_mul_ps(block_scales(rows, at), _mm_set1_ps(x_scales[b]));
         float        scales[4];
         store(scales, four);
         keep_in_memory(scales); // a broadcast from memory leaves the shuffle unit free

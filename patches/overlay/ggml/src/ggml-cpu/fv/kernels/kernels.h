@@ -106,14 +106,23 @@ constexpr int FV_BLOCK_VALUES        = 32;
 constexpr int FV_NIBBLE_BIAS         = 8;            // that Q4_0 stores a weight with
 constexpr int FV_BLOCK_SCRATCH_BYTES = 74 * FV_LINE; // for each block of a row
 
+// What makes the weights of Q5_0 and of Q8_0 unsigned.
+constexpr int FV_WEIGHT_RAISE[] = {16, 128};
+
 struct alignas(FV_LINE) fv_block_input {
     int8_t  values[32];
-    int32_t excess[8]; // 16 times the sum of each four values, which Q5_0's stored weights add
+    int32_t correction[8]; // minus FV_WEIGHT_RAISE times the sum of each four values
 };
 
-// y[i] = row . x, for the rows `listed`, or if that is null for the first `n_rows`.
-using fv_block_dot = void (*)(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks,
-                              const fv_block_input * x, const float * x_scales, float * y);
+// The bits that ggml gives for Q5_0 and Q8_0.
+struct fv_ggml_products {
+    // y[i] = row . x, for the rows `listed`, or if that is null for the first `n_rows`.
+    void (*dot[2])(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks, const fv_block_input * x,
+                   const float * x_scales, float * y);
+    // The first `n_rows`, for inputs that lie end to end.
+    void (*batch[2])(const uint8_t * matrix, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
+                     int n_inputs, float * y, size_t y_stride);
+};
 
 // No kernel's result for one input depends on what else is in the batch or on how work is split.
 struct fv_kernels {
@@ -157,8 +166,8 @@ struct fv_kernels {
     // Null unless it beats digit_matmul.
     const fv_lookup * lookup;
 
-    // The bits that ggml gives for Q5_0 and Q8_0. Null on Arm, where its sums run in another order.
-    fv_block_dot block_dot[2];
+    // Null on Arm, where ggml's sums run in another order.
+    const fv_ggml_products * as_ggml;
 
     // One int8 step for each block. Its sum is given times FV_NIBBLE_BIAS.
     void (*quantize_blocks)(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales);

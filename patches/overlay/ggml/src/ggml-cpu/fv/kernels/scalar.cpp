@@ -214,6 +214,17 @@ void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n
     }
 }
 
+template <fv_block_type TYPE>
+void block_batch(const uint8_t * matrix, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
+                 int n_inputs, float * y, size_t y_stride) {
+    for (int t = 0; t < n_inputs; ++t, x += n_blocks, x_scales += n_blocks) {
+        block_dot<TYPE>(matrix, nullptr, n_rows, n_blocks, x, x_scales, y + t * y_stride);
+    }
+}
+
+constexpr fv_ggml_products ggml_products = {{block_dot<FV_Q5_0>, block_dot<FV_Q8_0>},
+                                            {block_batch<FV_Q5_0>, block_batch<FV_Q8_0>}};
+
 void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
     for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES, q += FV_BLOCK_VALUES) {
         float peak = FV_MIN_BLOCK_PEAK;
@@ -301,5 +312,4 @@ uint32_t read_lines(const uint8_t * data, size_t n_lines) {
 
 } // namespace
 
-const fv_kernels fv_kernels_scalar =
-    FV_KERNEL_TABLE("scalar", nullptr, block_dot<FV_Q5_0>, block_dot<FV_Q8_0>, block_matmul);
+const fv_kernels fv_kernels_scalar = FV_KERNEL_TABLE("scalar", nullptr, &ggml_products, block_matmul);

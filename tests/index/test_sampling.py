@@ -86,6 +86,16 @@ def test_four_slots_under_a_grammar(servers):
     assert len(set(map(tuple, wanted))) == 4
 
 
+@pytest.mark.parametrize("kind", ["Q8_0", "Q5_0"])
+def test_a_prompt_in_several_pieces_keeps_its_bits(tools, indexed, kind):
+    model, flags = indexed("llama", kind), ["-c", 512, "-ub", 101]
+    settings = {"prompt": [1, *range(300, 550)], "temperature": 50, "top_k": 5, "n_probs": 5, "n_predict": 2}
+    with serving(tools, model, flags, index_of(model)) as with_index, serving(tools, model, flags) as plain:
+        found, wanted = ask([with_index, plain], post_sampling_probs=True, min_p=0, top_p=1, **settings)
+    assert len(wanted["completion_probabilities"][0]["top_probs"]) == 5
+    assert found["completion_probabilities"] == wanted["completion_probabilities"]
+
+
 def test_speculative_decoding(tools, indexed):
     model = indexed("llama", "F32")
     flags = ["-c", 512, "-md", indexed("llama", "Q8_0"), "--spec-type", "draft-simple", "--spec-draft-p-min", 0]

@@ -34,9 +34,11 @@ bool ggml_uses_avx2() {
 bool has_batch_kernel(const ggml_tensor * product) {
     constexpr int FEWEST_OFFLOADED = 32; // from so many inputs, ggml gives a product to a GPU or BLAS if it has one
 
+    static const bool uses_avx2 = ggml_uses_avx2();
+
     const ggml_type type = product->src[0]->type;
     return (type == GGML_TYPE_Q5_0 || type == GGML_TYPE_Q8_0) &&
-           (product->ne[1] < FEWEST_OFFLOADED || ggml_backend_dev_count() == 1) && ggml_uses_avx2();
+           (product->ne[1] < FEWEST_OFFLOADED || ggml_backend_dev_count() == 1) && uses_avx2;
 }
 
 } // namespace

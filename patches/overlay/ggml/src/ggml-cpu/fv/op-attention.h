@@ -40,8 +40,8 @@ struct attend_op : op {
           split(n_tokens * n_bundles < 2 * memory.n_threads) {
         const size_t lists = split ? n_tokens : 1;
 
-        cells   = shares_lists() ? memory.shared<int32_t>(lists * n_columns) : memory.own<int32_t>(n_columns);
-        n_cells = shares_lists() ? memory.shared<int>(lists) : memory.own<int>(1);
+        cells   = memory.shared_if<int32_t>(shares_lists(), lists * n_columns);
+        n_cells = memory.shared_if<int>(shares_lists(), lists);
         scores  = memory.shared<float>(split ? lists * n_bundles * n_columns * FV_QUERIES : 0);
         weights = memory.own<float>(size_t(n_columns) * FV_QUERIES);
         partial = split ? memory.shared<float>(lists * n_bundles * (count_parts(n_columns) - 1) * bundle_size())

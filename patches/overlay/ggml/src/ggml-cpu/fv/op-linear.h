@@ -20,8 +20,13 @@ template <class Format> class linear_op : op {
     linear_op(const ggml_tensor * node, scratch & memory, bool makes_input)
         : op(node), x(node->src[0]), gain(node->src[1]), gated(params.op == GGML_FV_GATED),
           small_batch(n_tokens <= Format::SMALL_BATCH), makes_input(makes_input),
-          work{node->src + 2,      1 + !!node->src[3] + !!node->src[4], n_tokens, int(node->ne[0]),
-               Format::STRIP_ROWS, n_tokens <= MOST_PRIVATE_INPUTS,     params},
+          work{node->src + 2,
+               1 + !!node->src[3] + !!node->src[4],
+               n_tokens,
+               int(node->ne[0]),
+               Format::STRIP_ROWS,
+               inputs_are_private(),
+               params},
           small_strips(std::clamp(work.n_rows / Format::STRIP_ROWS / memory.n_threads / SMALL_TASKS, 1,
                                   Format::SMALL_BATCH_STRIPS)),
           normed(memory.own<float>(work.n_cols())), format(work, memory),
@@ -39,21 +44,13 @@ template <class Format> class linear_op : op {
     }
 
     void run(team & threads, const fv_kernels & kernels) const {
-        if (work.inputs_are_private) {
-            for (int t = 0; t < n_tokens; ++t) {
-                encode(kernels, t, threads.thread == 0);
-            }
-        } else {
-            share_tokens(threads, [&](int t) { encode(kernels, t, true); });
-            threads.barrier();
-        }
+        encode_inputs(threads, [&](int t, bool owns_row) { encode(kernels, t, owns_row); });
         share_rows(threads, kernels,
                    small_batch ? task_size{small_strips, n_tokens} : format.prepare(threads, kernels));
     }
 
   private:
-    static constexpr int SMALL_TASKS         = 16; // wanted for each thread in a small batch, so that others can help
-    static constexpr int MOST_PRIVATE_INPUTS = 2;  // every thread encodes so many for itself, which saves a barrier
+    static constexpr int SMALL_TASKS = 16; // wanted for each thread in a small batch, so that others can help
 
     const ggml_tensor *x, *gain;
 

@@ -11,23 +11,14 @@ struct product_op : op {
     static constexpr int TASK_INPUTS = 48; // a multiple of every tile
 
     const ggml_tensor *weights, *x;
-    const bool         shares_inputs;
     const row_products matrix;
 
     product_op(const ggml_tensor * node, scratch & memory)
-        : op(node), weights(node->src[0]), x(node->src[1]), shares_inputs(n_tokens > 2),
-          matrix(weights->type, weights->data, int(weights->ne[0]), n_tokens, memory, shares_inputs) {}
+        : op(node), weights(node->src[0]), x(node->src[1]),
+          matrix(weights->type, weights->data, int(weights->ne[0]), n_tokens, memory, !inputs_are_private()) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
-        const auto encode = [&](int t) { matrix.set_vector(t, row(x, t)); };
-        if (shares_inputs) {
-            share_tokens(threads, encode);
-            threads.barrier();
-        } else {
-            for (int t = 0; t < n_tokens; ++t) {
-                encode(t);
-            }
-        }
+        encode_inputs(threads, [&](int t, bool) { matrix.set_vector(t, row(x, t)); });
         const int n_rows = int(out->ne[0]), n_parts = ceil_div(n_rows, TASK_ROWS);
         threads.share(n_parts * ceil_div(n_tokens, TASK_INPUTS), [&](int task) {
             const int first = task % n_parts * TASK_ROWS, from = task / n_parts * TASK_INPUTS;

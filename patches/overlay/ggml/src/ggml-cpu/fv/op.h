@@ -56,6 +56,21 @@ struct op {
             }
         });
     }
+
+    // Every thread encodes so few inputs for itself, which saves a barrier.
+    bool inputs_are_private() const { return n_tokens <= 2; }
+
+    // Calls encode(t, owns_row). Only one thread owns each row.
+    template <class F> void encode_inputs(team & threads, F encode) const {
+        if (inputs_are_private()) {
+            for (int t = 0; t < n_tokens; ++t) {
+                encode(t, threads.thread == 0);
+            }
+        } else {
+            share_tokens(threads, [&](int t) { encode(t, true); });
+            threads.barrier();
+        }
+    }
 };
 
 } // namespace fv

@@ -18,7 +18,7 @@ class row_products {
           traits(ggml_get_type_traits_cpu(type)),
           vector_bytes(GGML_PAD(ggml_row_size(traits->vec_dot_type, length), FV_LINE)),
           vectors(memory.shared_if<uint8_t>(shared, n_vectors * vector_bytes)), type(type),
-          n_blocks(count_blocks(type, length)),
+          n_blocks(count_blocks(type, length)), needs_correction(type == GGML_TYPE_Q5_0 || n_vectors > 1),
           blocks(memory.shared_if<fv_block_input>(shared, size_t(n_vectors) * n_blocks)),
           scales(memory.shared_if<float>(shared, size_t(n_vectors) * n_blocks)) {}
 
@@ -77,7 +77,8 @@ class row_products {
     uint8_t *                    vectors;
 
     const ggml_type  type;
-    const int        n_blocks; // if the rows suit our kernels; else 0
+    const int        n_blocks;         // if the rows suit our kernels; else 0
+    const bool       needs_correction; // Q8_0 reads it only in a batch
     fv_block_input * blocks;
     float *          scales;
 
@@ -101,7 +102,7 @@ class row_products {
             std::memcpy(&scale, quantised, sizeof scale);
             scales[b] = ggml_fp16_to_fp32(scale);
             std::memcpy(blocks[b].values, quantised + sizeof scale, sizeof blocks[b].values);
-            for (int lane = 0; lane < 8; ++lane) {
+            for (int lane = 0; needs_correction && lane < 8; ++lane) {
                 const int8_t * four        = blocks[b].values + 4 * lane;
                 blocks[b].correction[lane] = -raise * (four[0] + four[1] + four[2] + four[3]);
             }

@@ -111,10 +111,7 @@ FV_OUT_OF_LINE void batch_tile(const uint8_t * rows, int n_blocks, const fv_bloc
     row_sums sums[INPUTS] = {};
     for (int b = 0; b < n_blocks; ++b) {
         const uint8_t * block = rows + b * BYTES;
-        FV_UNROLL
-        for (int line = 0; line < BATCH_ROWS * BYTES; line += FV_LINE) {
-            prefetch(rows, FV_PREFETCH_BYTES + BATCH_ROWS * (stride + b * BYTES) + line);
-        }
+        prefetch_later_rows<TYPE, BATCH_ROWS>(rows, stride, b * BYTES);
         add_block<TYPE>({block, block + stride, block + 2 * stride, block + 3 * stride}, x + b, x_scales + b, n_blocks,
                         sums);
     }

@@ -52,6 +52,15 @@ FV_INLINE float add_lanes_as_ggml(__m256 sums) {
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
+// Asks for as many bytes of later rows as ROWS consecutive ones hold in the block at `at`.
+template <fv_block_type TYPE, int ROWS>
+FV_INLINE void prefetch_later_rows(const uint8_t * rows, size_t stride, size_t at) {
+    FV_UNROLL
+    for (int line = 0; line < ROWS * FV_BLOCK_TYPE_BYTES[TYPE]; line += FV_LINE) {
+        prefetch(rows, FV_PREFETCH_BYTES + ROWS * (stride + at) + line);
+    }
+}
+
 // A row's sum is one long chain, so several rows go side by side. fetch(offset) asks for a share of later rows.
 template <fv_block_type TYPE, int ROWS, class F>
 FV_INLINE void block_rows(const uint8_t * const (&rows)[ROWS], int n_blocks, const fv_block_input * x,
@@ -113,12 +122,7 @@ void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n
     int          r      = 0;
     for (; r + 4 <= n_rows; r += 4, matrix += 4 * stride) {
         block_rows<TYPE, 4>({matrix, matrix + stride, matrix + 2 * stride, matrix + 3 * stride}, n_blocks, x, x_scales,
-                            y + r, [&](size_t at) FV_LAMBDA {
-                                FV_UNROLL
-                                for (int line = 0; line < 4 * FV_BLOCK_TYPE_BYTES[TYPE]; line += FV_LINE) {
-                                    prefetch(matrix, FV_PREFETCH_BYTES + 4 * (stride + at) + line);
-                                }
-                            });
+                            y + r, [&](size_t at) FV_LAMBDA { prefetch_later_rows<TYPE, 4>(matrix, stride, at); });
     }
     for (; r < n_rows; ++r, matrix += stride) {
         block_rows<TYPE, 1>({matrix}, n_blocks, x, x_scales, y + r, [](size_t) {});

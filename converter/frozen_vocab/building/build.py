@@ -123,7 +123,6 @@ class Build:
             f"-DLLAMA_BUILD_COMMIT={self.series.pin.commit[:7]}",
             "-DLLAMA_BUILD_NUMBER=0",
             f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={self.source / _COMPILE_LESS.name}",
-            f"-DFV_PRISTINE={pristine}",
             *_OPTIONS,
             *self.options,
         )

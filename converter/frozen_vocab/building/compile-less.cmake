@@ -36,13 +36,6 @@ function(fv_compile_less)
     fv_merge(llama-server-impl router ${runs_once} tools/server/server.cpp tools/server/server-connect.cpp
              tools/server/server-models*.cpp)
     fv_merge(llama-cli-impl cli ${runs_once} tools/cli/cli*.cpp)
-
-    # The series only adds enumerators to the public headers, and these targets use none of them. Reading the
-    # untouched headers makes their objects the same in both builds, so that ccache compiles them once.
-    foreach (target llama-common mtmd server-context llama-server-impl llama-cli-impl llama-completion-impl
-                    llama-perplexity-impl llama-bench-impl)
-        target_include_directories(${target} BEFORE PRIVATE ${FV_PRISTINE}/include ${FV_PRISTINE}/ggml/include)
-    endforeach()
 endfunction()
 
 if (NOT MSVC)

@@ -91,7 +91,7 @@ void check_ternary(fv_packing packing, int strips, int cols, int count, int extr
     }
     const fv_inputs inputs = {values.data(), scales.data(), cols, count};
 
-    const auto products = [&](const fv_kernels & kernels, const fv_lookup * lookup) {
+    const auto matmuls = [&](const fv_kernels & kernels, const fv_lookup * lookup) {
         floats y(size_t(count) * rows);
         if (lookup) {
             multiply_by_lookup(*lookup, packing, weights.data(), strips, inputs, 0.5f, y.data());
@@ -104,17 +104,17 @@ void check_ternary(fv_packing packing, int strips, int cols, int count, int extr
         }
         return y;
     };
-    compare("ternary", 0, [&](const fv_kernels & kernels) { return products(kernels, nullptr); });
+    compare("ternary", 0, [&](const fv_kernels & kernels) { return matmuls(kernels, nullptr); });
     if (VARIANT.lookup) {
-        compare("lookup", 0, [&](const fv_kernels & kernels) { return products(kernels, kernels.lookup); });
+        compare("lookup", 0, [&](const fv_kernels & kernels) { return matmuls(kernels, kernels.lookup); });
         // Damaged weights have no right result, but the sanitizer must see no read outside the tables.
         std::fill(weights.begin(), weights.end(), 255);
-        products(VARIANT, VARIANT.lookup);
+        matmuls(VARIANT, VARIANT.lookup);
     }
 }
 
 void check_rows(int n, float size) {
-    const floats x = reals(n, size), gain = reals(n, 2), other = reals(n, 2), small = reals(n, 12);
+    const floats x = reals(n, size), weight = reals(n, 2), other = reals(n, 2), small = reals(n, 12);
     const auto   row = [&](const char * kernel, auto run) {
         compare(kernel, 2e-5, [&](const fv_kernels & kernels) {
             floats y(n);
@@ -122,13 +122,15 @@ void check_rows(int n, float size) {
             return y;
         });
     };
-    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), other.data(), 1e-6f, n, y); });
-    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), gain.data(), nullptr, 1e-6f, n, y); });
+    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), weight.data(), other.data(), 1e-6f, n, y); });
+    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), weight.data(), nullptr, 1e-6f, n, y); });
     for (const fv_activation kind : {FV_GELU, FV_SILU, FV_SQUARED_RELU}) {
         row("gate_mul", [&](auto & k, float * y) { k.gate_mul[kind](x.data(), other.data(), n, y); });
         row("gate_mul", [&](auto & k, float * y) { k.gate_mul[kind](small.data(), other.data(), n, y); });
     }
-    row("rotate", [&](auto & k, float * y) { k.rotate(small.data(), gain.data(), n / 2 * 2, y); });
+    row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), nullptr, nullptr, 1e-6f, n, y); });
+    row("rope_halves", [&](auto & k, float * y) { k.rope_halves(small.data(), weight.data(), n / 2 * 2, y); });
+    row("rope_pairs", [&](auto & k, float * y) { k.rope_pairs(small.data(), weight.data(), n / 2 * 2, y); });
 
     const int cols = (n + FV_BLOCK_COLS - 1) / FV_BLOCK_COLS * FV_BLOCK_COLS;
     for (const bool with_norm : {false, true}) {
@@ -168,12 +170,12 @@ void check_codes(int groups, int bits, bool extreme) {
 
 void check_index(int groups) {
     const int             n = groups * FV_GROUP_TOKENS, first = between(0, groups - 1) * FV_GROUP_TOKENS;
-    const floats          products = reals(n, 4), prior = reals(n, 4);
+    const floats          matmuls = reals(n, 4), prior = reals(n, 4);
     std::vector<uint16_t> halves(2 * n);
     fv_kernels_scalar.to_half(reals(halves.size(), 2).data(), 2 * n, halves.data());
     const fv_estimate_terms terms = {prior.data(), halves.data(), halves.data() + n, 1.5f, 0.25f, 3};
     compare("index_estimates", 1e-5, [&](const fv_kernels & kernels) {
-        floats values = products, keys(n);
+        floats values = matmuls, keys(n);
         kernels.index_estimates(&terms, n, values.data(), keys.data());
         values.insert(values.end(), keys.begin(), keys.end());
         return values;
@@ -192,69 +194,63 @@ void check_index(int groups) {
     }
 }
 
-void check_blocks(fv_block_type type, int n_rows, int n_blocks, int count) {
-    if (!VARIANT.as_ggml) {
-        return;
-    }
-    auto rows = integers<uint8_t>(size_t(n_rows) * n_blocks * FV_BLOCK_TYPE_BYTES[type], 0, 255);
-    for (size_t at = 1; at < rows.size(); at += FV_BLOCK_TYPE_BYTES[type]) {
-        rows[at] &= 0x9f; // the scale's high byte: either sign, and below 0.01
-    }
-    std::vector<fv_block_input> x(size_t(count) * n_blocks);
-    for (fv_block_input & block : x) {
-        for (int i = 0; i < 32; ++i) {
-            block.values[i] = int8_t(between(-127, 127));
-            block.correction[i / 4] -= FV_WEIGHT_RAISE[type] * block.values[i];
+// Clearing the top bit of the exponent makes every scale or float a finite number below 2.
+std::vector<uint8_t> weight_rows(const fv_format & format, size_t n_blocks, int extreme) {
+    auto bytes =
+        integers<uint8_t>(n_blocks * format.block_bytes, extreme < 0 ? 0 : extreme, extreme < 0 ? 255 : extreme);
+
+    const bool scale_comes_last = format.block_cols == 1 || format.type == FV_Q6_K || format.type == FV_TQ1_0 ||
+                                  format.type == FV_TQ2_0 || format.type == FV_PTQ1_0;
+    for (size_t at = 0; at < bytes.size(); at += format.block_bytes) {
+        bytes[at + (scale_comes_last ? format.block_bytes - 1 : 1)] &= 0xbf;
+        if (format.type == FV_Q4_K || format.type == FV_Q5_K) {
+            bytes[at + 3] &= 0xbf;
         }
     }
-    const floats scales = reals(x.size(), 0.01f);
-    const auto   listed = integers<int32_t>(n_rows, 0, n_rows - 1);
-    for (const int32_t * list : {listed.data(), static_cast<const int32_t *>(nullptr)}) {
-        compare("block_dot", 1e-5, [&](const fv_kernels & kernels) {
-            floats y(n_rows);
-            kernels.as_ggml->dot[type](rows.data(), list, n_rows, n_blocks, x.data(), scales.data(), y.data());
-            return y;
-        });
-    }
-    compare("block_batch", 1e-5, [&](const fv_kernels & kernels) {
-        const size_t stride = n_rows + 3;
-        floats       y(count * stride);
-        kernels.as_ggml->batch[type](rows.data(), n_rows, n_blocks, x.data(), scales.data(), count, y.data(), stride);
-        return y;
-    });
+    return bytes;
 }
 
-// With `extreme`, every weight and input is as far from zero as it can be.
-void check_block_products(fv_block_type type, int strips, int n_blocks, int count, bool extreme) {
-    struct alignas(FV_LINE) block_scratch {
-        uint8_t bytes[FV_BLOCK_SCRATCH_BYTES];
+// Unless `extreme` is negative it is every byte of the weights, and every input is as far from zero as it can be.
+void check_matmul(int format, int strips, int n_blocks, int count, int extreme) {
+    struct alignas(FV_LINE) scratch {
+        uint8_t bytes[FV_MATMUL_SCRATCH_BYTES];
     };
-    const int n_rows = strips * FV_STRIP_ROWS, cols = n_blocks * FV_BLOCK_VALUES;
-    const int byte = type == FV_Q8_0 ? 127 + count % 2 : 255 * (count % 2);
-    auto      rows = integers<uint8_t>(size_t(n_rows) * n_blocks * FV_BLOCK_TYPE_BYTES[type], extreme ? byte : 0,
-                                       extreme ? byte : 255);
-    for (size_t at = 1; at < rows.size(); at += FV_BLOCK_TYPE_BYTES[type]) {
-        rows[at] &= 0x9f;
-    }
-    floats x = extreme ? floats(size_t(count) * cols, count % 3 ? 1 : -1) : reals(size_t(count) * cols, 1);
-    std::fill_n(x.begin(), FV_BLOCK_VALUES * (count % 2), 0.0f);
+    const fv_format & shape  = FV_FORMATS[format];
+    const int         n_rows = strips * FV_STRIP_ROWS, cols = n_blocks * shape.block_cols;
+    const auto        rows = weight_rows(shape, size_t(n_rows) * n_blocks, extreme);
 
-    std::vector<int8_t>       values(x.size());
-    std::vector<fv_row_scale> scales(size_t(count) * n_blocks);
-    compare("quantize_blocks", 1e-6, [&](const fv_kernels & kernels) {
-        kernels.quantize_blocks(x.data(), count * n_blocks, values.data(), scales.data());
-        floats all(values.begin(), values.end());
-        for (const fv_row_scale & scale : scales) {
-            all.insert(all.end(), {scale.step, float(scale.sum)});
+    floats x = extreme < 0 ? reals(size_t(count) * cols, 1) : floats(size_t(count) * cols, count % 2 ? 1 : -1);
+    std::fill_n(x.begin(), shape.block_cols * (count % 3 == 0), 0.0f);
+
+    const auto multiply = [&](const fv_kernels & kernels, int first, int n_inputs) {
+        const fv_matmul_kernels & matmul = kernels.matmul.of[format];
+        const size_t              stride = size_t(n_blocks) * matmul.input_bytes;
+
+        std::vector<uint8_t> inputs(n_inputs * stride);
+        std::vector<scratch> memory(n_inputs > 1);
+        floats               y(size_t(n_inputs) * n_rows);
+        for (int t = 0; t < n_inputs; ++t) {
+            matmul.encode(x.data() + size_t(first + t) * cols, n_blocks, inputs.data() + t * stride);
         }
-        return all;
-    });
-    const fv_inputs inputs = {values.data(), scales.data(), cols, count};
-    compare("block_matmul", 2e-5, [&](const fv_kernels & kernels) {
-        std::vector<block_scratch> scratch(n_blocks);
-        floats                     y(size_t(count) * n_rows);
-        kernels.block_matmul[type](rows.data(), n_rows, &inputs, y.data(), n_rows, scratch.data());
+        const fv_matmul_task task = {
+            rows.data(), rows.size() / n_rows, n_rows,       n_blocks, inputs.data(), stride, n_inputs,
+            y.data(),    size_t(n_rows),       memory.data()};
+        matmul.multiply(&task);
         return y;
+    };
+    const floats found = multiply(VARIANT, 0, count), wanted = multiply(fv_kernels_scalar, 0, count);
+
+    // Sums cancel, so the error is measured against the largest.
+    const float largest = std::fabs(
+        *std::max_element(wanted.begin(), wanted.end(), [](float a, float b) { return std::fabs(a) < std::fabs(b); }));
+    compare(shape.name, 1e-5, [&](const fv_kernels & kernels) {
+        floats y = &kernels == &fv_kernels_scalar ? wanted : found;
+        std::transform(y.begin(), y.end(), y.begin(), [&](float value) { return largest ? value / largest : value; });
+        return y;
+    });
+    compare("the last input alone", 0, [&](const fv_kernels & kernels) {
+        return &kernels == &fv_kernels_scalar ? multiply(VARIANT, count - 1, 1)
+                                              : floats(found.end() - n_rows, found.end());
     });
 }
 
@@ -263,21 +259,82 @@ void check_attention(int count, int length, int n_queries) {
     fv_kernels_scalar.to_half(reals(cache.size(), 1).data(), int(cache.size()), cache.data());
     const auto         index   = integers<int32_t>(count, 0, count - 1);
     const floats       queries = reals(size_t(n_queries) * length, 1), scores = reals(count * FV_QUERIES, 1);
-    const fv_half_rows rows = {cache.data(), size_t(length), index.data(), count, length};
+    const fv_half_rows later = {cache.data(), size_t(length), index.data(), 1, length, nullptr};
+    const fv_half_rows rows = {cache.data(), size_t(length), index.data(), count, length, count % 2 ? &later : nullptr};
 
     compare("half_dot", 2e-5, [&](const fv_kernels & kernels) {
         floats y(scores.size());
         kernels.half_dot(&rows, queries.data(), length, n_queries, y.data());
         return y;
     });
-    compare("softmax", 2e-6, [&](const fv_kernels & kernels) {
-        floats y(scores.size());
-        kernels.softmax(scores.data(), count, count % 2 ? 3.0f : 300.0f, y.data());
-        return y;
-    });
     compare("half_mix", 2e-5, [&](const fv_kernels & kernels) {
         floats y(queries.size());
         kernels.half_mix(&rows, scores.data(), n_queries, y.data(), length);
+        return y;
+    });
+    compare("blend", 1e-6, [&](const fv_kernels & kernels) {
+        floats y(queries.rbegin(), queries.rend());
+        kernels.blend(queries.data(), 0.3f, -0.8f, int(y.size()), y.data());
+        return y;
+    });
+    const auto blocks = weight_rows(FV_FORMATS[fv_find_format(FV_Q8_0)], count, -1);
+    compare("q8_0_to_half", 0, [&](const fv_kernels & kernels) {
+        std::vector<uint16_t> y(count * FV_COLS<FV_Q8_0>);
+        kernels.q8_0_to_half(blocks.data(), int(y.size()), y.data());
+        return y;
+    });
+}
+
+void check_softmax(int count, float size) {
+    floats     scores = reals((count + 3) / 4 * 4 * FV_QUERIES, size);
+    const auto with   = [&](auto change) {
+        return [&, change](const fv_kernels & kernels) {
+            floats y = scores, sums(2 * FV_QUERIES);
+            change(kernels, y.data(), sums.data());
+            y.resize(count * FV_QUERIES);
+            y.insert(y.end(), sums.begin(), sums.end());
+            return y;
+        };
+    };
+    compare("soft_cap", 2e-5, with([&](auto & kernels, float * y, float *) { kernels.soft_cap(y, count, 30); }));
+    for (int r = 0; r < count; ++r) {
+        scores[r * FV_QUERIES + r % 2] = scores[r * FV_QUERIES + 3] = -INFINITY;
+    }
+    compare("exponentiate", 4e-6, with([&](auto & kernels, float * y, float * sums) {
+                kernels.exponentiate(y, count, sums, sums + FV_QUERIES);
+            }));
+}
+
+void check_recurrent(int n_rows, int size, int n_taps) {
+    const floats state = reals(size_t(n_rows) * size, 1), vectors = reals(2 * size + n_rows, 0.3f);
+    compare("delta_rule", 1e-5, [&](const fv_kernels & kernels) {
+        const fv_delta_token token = {
+            vectors.data(), vectors.data() + size, vectors.data() + 2 * size, 0.9f, 0.6f, 0.2f};
+
+        floats next(state.size()), y(n_rows);
+        kernels.delta_rule(&token, n_rows, size, state.data(), next.data(), y.data());
+        kernels.delta_rule(&token, n_rows, size, next.data(), next.data(), y.data());
+        y.insert(y.end(), next.begin(), next.end());
+        return y;
+    });
+    const int    n       = size - n_taps;
+    const floats weights = reals(size_t(n_taps) * n, 1);
+    compare("convolve", 1e-6, [&](const fv_kernels & kernels) {
+        std::vector<const float *> columns;
+        for (int tap = 0; tap < n_taps; ++tap) {
+            columns.push_back(&state.back() + 1 - n - 3 * tap);
+        }
+        floats y(n);
+        kernels.convolve(columns.data(), weights.data(), n_taps, n, y.data());
+        return y;
+    });
+}
+
+void check_hadamard(int n) {
+    const floats x = reals(n, 1);
+    compare("hadamard", 2e-6, [&](const fv_kernels & kernels) {
+        floats y(n);
+        kernels.hadamard(x.data(), n, y.data());
         return y;
     });
 }
@@ -301,13 +358,25 @@ int main() {
             check_rows(between(1, 300), size);
         }
         check_codes(between(1, 5), between(1, FV_MAX_CODE_BITS / 8) * 8, false);
-        check_blocks(round % 2 ? FV_Q5_0 : FV_Q8_0, between(1, 11), between(1, 70), between(1, 17));
-        for (const fv_block_type type : {FV_Q8_0, FV_Q4_0}) {
-            check_block_products(type, between(1, 6), between(1, 9), 1 + round, false);
-            check_block_products(type, between(1, 5), 2, 1 + round, true);
-        }
+        check_softmax(between(1, FV_SOFTMAX_ROWS), round % 2 ? 3.0f : 300.0f);
+        check_recurrent(between(1, 4) * FV_DELTA_ROWS, between(1, 8) * FV_HALF_MULTIPLE, between(1, 5));
+        check_hadamard(FV_HALF_MULTIPLE << round % 8);
         check_index(between(1, 40));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
+    }
+    for (int format = 0; format < FV_N_FORMATS; ++format) {
+        const int cols = FV_FORMATS[format].block_cols;
+        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17}) {
+            check_matmul(format, between(1, 5), between(1, (cols == 1 ? 100 : 600) / cols), count, -1);
+        }
+        for (const int byte : {0x00, 0x7f, 0x80, 0xff}) {
+            for (const int count : {1, 2, 5, 6}) {
+                check_matmul(format, 1, 2, count, byte);
+            }
+        }
+        // More inputs and columns than the scratch memory holds at once.
+        check_matmul(format, 1, 1, FV_MATMUL_INPUTS, -1);
+        check_matmul(format, 1, cols == 1 ? 1 : 16384 / cols, 17, -1);
     }
     check_codes(1, FV_MAX_CODE_BITS, true);
     std::printf("%s: %d checks passed\n", VARIANT.name, n_checks);

@@ -1,5 +1,5 @@
 // What the code index's two operations work on. A node's `job` points to one of these, in ordinary memory, so no
-// other backend ever sees the index. The head is the model's own output matrix, and a state is what it multiplies.
+// other backend ever sees the index. The head is the model's own output matrix.
 #pragma once
 
 #include "ggml.h"
@@ -31,7 +31,7 @@ struct ggml_fv_index {
     int fewest_rows() const { return std::clamp(n_vocab / 16, 512, 4096); }
 };
 
-// How a graph turns the head's products into logits: it adds a bias, then applies increasing functions.
+// How a graph turns the head's outputs into logits: it adds a bias, then applies increasing functions.
 struct ggml_fv_finish {
     struct step {
         enum { AFFINE, TANH, SIGMOID } kind;
@@ -51,13 +51,13 @@ struct ggml_fv_finish {
         return value;
     }
 
-    float logit(float product, int token) const { return after_bias(bias ? product + bias[token] : product); }
+    float logit(float output, int token) const { return after_bias(bias ? output + bias[token] : output); }
 };
 
 // What is kept beside a row of logits, so that its estimates can be replaced later.
 struct ggml_fv_index_row {
     bool               has_estimates = false;
-    std::vector<float> state;
+    std::vector<float> hidden_state;
     int                leader  = 0;
     float              trusted = 0; // a logit that no estimated token can plausibly reach
 };
@@ -65,5 +65,5 @@ struct ggml_fv_index_row {
 struct ggml_fv_index_job {
     const ggml_fv_index * index = nullptr;
     ggml_fv_finish        finish;
-    ggml_fv_index_row *   rows = nullptr; // one for each state
+    ggml_fv_index_row *   rows = nullptr; // one for each hidden state
 };

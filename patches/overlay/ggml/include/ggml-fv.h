@@ -1,4 +1,4 @@
-// Our fused operations.
+// The operations of our own architectures and of the code index, which ggml lacks.
 //
 // They are GGML_OP_CUSTOM nodes, which no other backend claims, marked so that the CPU backend gives them
 // scratch memory and barriers. Sources are listed in order; those in brackets may be null.
@@ -6,32 +6,41 @@
 
 #include "ggml.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum ggml_fv_op {
     // codes, tokens -> each token's code as +1 and -1
     GGML_FV_EXPAND_CODES,
-    // f16 or f32 matrix, x -> matrix . x
-    GGML_FV_MAP,
-    // x, [gain], one to three ternary, Q8_0 or Q4_0 matrices -> their products, end to end. A gain adds an RMS norm
-    // first.
-    GGML_FV_LINEAR,
-    // x, [gain], gate, up -> activation(gate . x) * (up . x)
+    // x, [norm weight], one to three matrices -> their matmuls, end to end. A norm weight adds an RMS norm first.
+    // The matrices are all of our ternary types, or all in the table of formats.
+    GGML_FV_MATMUL,
+    // x, [norm weight], gate, up -> activation(gate . x) * (up . x)
     GGML_FV_GATED,
-    // x, [gain], [residual], [rows of the residual] -> rms_norm(x) * gain + residual; with no gain, x + residual
+    // x, [norm weight], [residual], [rows of the residual] -> rms_norm(x) * weight + residual, or with no weight
+    // x + residual
     GGML_FV_NORM,
-    // q, k, v, [q gain], [k gain], turns, K cache, V cache, K cells, V cells -> normed and rotated q; fills both
-    GGML_FV_ROTATE_STORE,
-    // q, K, V, mask, [cells of the mask's columns], [tokens wanted], K cells -> attention. scales: the softmax's.
-    GGML_FV_ATTEND,
+    // ggml_fv_rope_source -> normed and rotated q. It also fills both caches.
+    GGML_FV_ROPE_STORE,
     // codes, query, [i16 prior] -> logits. scales: the prior's step and offset.
     GGML_FV_LOGITS,
-    // null, states -> an ordinary model's head . states, exact where it matters. job: see ggml-fv-index.h.
+    // null, hidden states -> an ordinary model's logits, exact where it matters. job: see ggml-fv-index.h.
     GGML_FV_INDEXED_HEAD,
-    // state, tokens -> those rows of the head . state, with the same job
+    // hidden state, tokens -> those rows of the head . hidden state, with the same job
     GGML_FV_HEAD_ROWS,
-    // matrix of one of ggml's types, x -> matrix . x
-    GGML_FV_PRODUCT,
+};
+
+enum ggml_fv_rope_source {
+    GGML_FV_Q,
+    GGML_FV_K,
+    GGML_FV_V,
+    GGML_FV_Q_NORM, // may be null
+    GGML_FV_K_NORM, // may be null
+    GGML_FV_ROPE_TABLE,
+    GGML_FV_K_CACHE,
+    GGML_FV_V_CACHE,
+    GGML_FV_K_CELLS,
+    GGML_FV_V_CELLS,
 };
 
 enum ggml_fv_activation { GGML_FV_GELU, GGML_FV_SILU, GGML_FV_SQUARED_RELU };
@@ -41,7 +50,7 @@ struct ggml_fv_params {
     float        eps;
     float        scales[3];
     uint8_t      activation;
-    bool         input_norm; // a ternary product norms its input once more, with no gain
+    bool         input_norm; // a ternary matmul norms its input once more, with no weight
     const void * job;
 };
 
@@ -51,16 +60,22 @@ enum {
 
     GGML_FV_STRIP_ROWS    = 16, // ternary matrices are padded to a multiple of this many rows
     GGML_FV_GROUP_TOKENS  = 64, // and the code table to this many
-    GGML_FV_HALF_MULTIPLE = 16, // GGML_FV_ATTEND needs rows of a multiple of this length
+    GGML_FV_HALF_MULTIPLE = 16, // half-precision rows need a multiple of this length
     GGML_FV_MAX_CODE_BITS = 1024,
     GGML_FV_MAX_COLS      = 32768, // 256 times a ternary row's sum must fit 32 bits
 
     GGML_FV_MAX_INDEXED_ROWS = 16, // a batch that wants more is scoring text, and takes the plain head
 };
 
-// A linear or gated node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their
+// A matmul or gated node whose x is a GGML_FV_NORM may list that node's sources again from here on. That keeps their
 // memory from being reused, so the two can run as one.
 enum { GGML_FV_NORM_SOURCES = 5 };
+
+// FV_KERNEL=ggml leaves a model that stock llama.cpp can run with stock's graph and bits.
+static inline bool ggml_fv_is_switched_off(void) {
+    const char * named = getenv("FV_KERNEL");
+    return named && strcmp(named, "ggml") == 0;
+}
 
 static inline bool ggml_fv_is_op(const struct ggml_tensor * node) {
     return node->op == GGML_OP_CUSTOM && node->op_params[GGML_FV_MARK_SLOT] == GGML_FV_MARK;

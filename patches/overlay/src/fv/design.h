@@ -6,7 +6,6 @@
 #include <memory>
 #include <vector>
 
-struct llama_model;
 struct llm_graph_context;
 struct llm_graph_params;
 
@@ -32,6 +31,3 @@ struct fv_design {
 };
 
 std::unique_ptr<llm_graph_context> fv_build_graph(const fv_design & design, const llm_graph_params & params);
-
-// Null unless the model is an ordinary one that our graph computes, with all its weights in the CPU's memory.
-const fv_design * fv_design_of_ordinary(const llama_model & model);

@@ -1,11 +1,10 @@
-// The graph of any family, body and vocabulary. A norm that the family lacks has a null gain. Activations
+// The graph of any family, body and vocabulary. A norm that the family lacks has a null weight. Activations
 // are [length, tokens] throughout.
 #include "design.h"
 #include "ggml-fv.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
 #include "llama-model.h"
-#include "products.h"
 
 #include <algorithm>
 #include <array>
@@ -38,10 +37,10 @@ struct cache_inputs {
 struct fv_graph : llm_graph_context {
     const fv_design & ours;
 
-    ggml_tensor *                  positions = nullptr;
-    llm_graph_input_attn_kv *      plain     = nullptr;
-    llm_graph_input_attn_kv_iswa * windowed  = nullptr;
-    std::array<ggml_tensor *, 2>   turns     = {}; // for full and for windowed layers; null if attention is not fused
+    ggml_tensor *                  positions   = nullptr;
+    llm_graph_input_attn_kv *      plain       = nullptr;
+    llm_graph_input_attn_kv_iswa * windowed    = nullptr;
+    std::array<ggml_tensor *, 2>   rope_tables = {}; // for full and for windowed layers; null if RoPE is not fused
 
     fv_graph(const fv_design & ours, const llm_graph_params & params) : llm_graph_context(params), ours(ours) {
         positions = build_inp_pos();
@@ -51,18 +50,20 @@ struct fv_graph : llm_graph_context {
             windowed = build_attn_inp_kv_iswa();
         }
         ggml_tensor * wanted = build_inp_out_ids();
-        build_turns();
+        build_rope_tables();
 
         ggml_tensor * hidden = embed();
         for (int il = 0; il < n_layer; ++il) {
             const llama_layer & layer = model.layers[il];
             ggml_tensor *       kept  = il == n_layer - 1 ? wanted : nullptr;
 
-            ggml_tensor * branch = project(attend(hidden, il, kept), layer.attn_sub_norm, layer.wo, il, fv_design::O);
-            hidden               = norm(branch, layer.attn_post_norm, hidden, kept);
-            branch               = project(gated(hidden, il), layer.ffn_sub_norm, layer.ffn_down, il, fv_design::DOWN);
-            hidden               = norm(branch, layer.ffn_post_norm, hidden);
-            hidden               = build_cvec(hidden, il);
+            ggml_tensor * branch = attend(hidden, il);
+            branch = project(kept ? ggml_get_rows(ctx0, branch, kept) : branch, layer.attn_sub_norm, layer.wo, il,
+                             fv_design::O);
+            hidden = norm(branch, layer.attn_post_norm, hidden, kept);
+            branch = project(gated(hidden, il), layer.ffn_sub_norm, layer.ffn_down, il, fv_design::DOWN);
+            hidden = norm(branch, layer.ffn_post_norm, hidden);
+            hidden = build_cvec(hidden, il);
             cb(hidden, "l_out", il);
         }
         res->t_embd = norm(hidden, model.output_norm, nullptr);
@@ -79,7 +80,7 @@ struct fv_graph : llm_graph_context {
             nullptr};
         ggml_tensor *       node = ggml_fv_new_op(ctx0, params, length, count, sources.begin(), sources.size());
         const ggml_tensor * x    = node->src[0];
-        if ((op == GGML_FV_LINEAR || op == GGML_FV_GATED) && ggml_fv_is_op(x) &&
+        if ((op == GGML_FV_MATMUL || op == GGML_FV_GATED) && ggml_fv_is_op(x) &&
             ggml_fv_get_params(x).op == GGML_FV_NORM) {
             std::copy_n(x->src, GGML_MAX_SRC - GGML_FV_NORM_SOURCES, node->src + GGML_FV_NORM_SOURCES);
         }
@@ -90,13 +91,13 @@ struct fv_graph : llm_graph_context {
         return count == x->ne[0] ? x : ggml_view_2d(ctx0, x, count, x->ne[1], x->nb[1], first * sizeof(float));
     }
 
-    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * residual,
+    ggml_tensor * norm(ggml_tensor * x, ggml_tensor * norm_weight, ggml_tensor * residual,
                        ggml_tensor * rows = nullptr) const {
-        return fused(GGML_FV_NORM, n_embd, x->ne[1], {x, gain, residual, rows});
+        return fused(GGML_FV_NORM, n_embd, x->ne[1], {x, norm_weight, residual, rows});
     }
 
     ggml_tensor * map(ggml_tensor * matrix, ggml_tensor * x) const {
-        return fused(GGML_FV_MAP, matrix->ne[1], x->ne[1], {matrix, x});
+        return fused(GGML_FV_MATMUL, matrix->ne[1], x->ne[1], {x, nullptr, matrix});
     }
 
     ggml_tensor * embed() const {
@@ -137,17 +138,19 @@ struct fv_graph : llm_graph_context {
         return ours.is_ternary ? ours.ternary_scales[il * fv_design::N_MATRICES + matrix] : 1;
     }
 
-    bool fuses(std::initializer_list<const ggml_tensor *> matrices) const {
-        return ours.is_ternary || std::all_of(matrices.begin(), matrices.end(), fv_is_block_matrix);
+    // Float matrices stay ordinary nodes, so that the backend can choose whose kernel is quicker.
+    static bool fuses(std::initializer_list<const ggml_tensor *> matrices) {
+        return std::all_of(matrices.begin(), matrices.end(), [](auto * each) { return ggml_is_quantized(each->type); });
     }
 
-    // A ternary product keeps its matrix's padding rows, which the norm that follows leaves out.
-    ggml_tensor * project(ggml_tensor * x, ggml_tensor * gain, ggml_tensor * weights, int il,
+    // A ternary matmul keeps its matrix's padding rows, which the norm that follows leaves out.
+    ggml_tensor * project(ggml_tensor * x, ggml_tensor * norm_weight, ggml_tensor * weights, int il,
                           fv_design::matrix matrix) const {
         if (!fuses({weights})) {
-            return ggml_mul_mat(ctx0, weights, gain ? fused(GGML_FV_NORM, x->ne[0], x->ne[1], {x, gain}) : x);
+            return ggml_mul_mat(ctx0, weights,
+                                norm_weight ? fused(GGML_FV_NORM, x->ne[0], x->ne[1], {x, norm_weight}) : x);
         }
-        return fused(GGML_FV_LINEAR, weights->ne[1], x->ne[1], {x, gain, weights}, {scale(il, matrix)});
+        return fused(GGML_FV_MATMUL, weights->ne[1], x->ne[1], {x, norm_weight, weights}, {scale(il, matrix)});
     }
 
     ggml_tensor * gate_with_ggml(ggml_tensor * gate, ggml_tensor * up) const {
@@ -178,7 +181,7 @@ struct fv_graph : llm_graph_context {
             return {ggml_mul_mat(ctx0, layer.wq, x), ggml_mul_mat(ctx0, layer.wk, x), ggml_mul_mat(ctx0, layer.wv, x)};
         }
         const int64_t k_at = layer.wq->ne[1], v_at = k_at + layer.wk->ne[1];
-        ggml_tensor * all = fused(GGML_FV_LINEAR, v_at + layer.wv->ne[1], n_tokens,
+        ggml_tensor * all = fused(GGML_FV_MATMUL, v_at + layer.wv->ne[1], n_tokens,
                                   {hidden, layer.attn_norm, layer.wq, layer.wk, layer.wv},
                                   {scale(il, fv_design::Q), scale(il, fv_design::K), scale(il, fv_design::V)});
         return {columns(all, 0, n_head * n_embd_head_k), columns(all, k_at, n_embd_k_gqa),
@@ -196,7 +199,7 @@ struct fv_graph : llm_graph_context {
         return {windowed->mctx->get_base(), windowed->self_attn_mask, windowed->self_k_idxs, windowed->self_v_idxs};
     }
 
-    void build_turns() {
+    void build_rope_tables() {
         const llama_kv_cache_context * cache = cache_of(0).cache;
         if (!cparams.flash_attn || cache->type_k() != GGML_TYPE_F16 || cache->type_v() != GGML_TYPE_F16 ||
             n_embd_head_k % GGML_FV_HALF_MULTIPLE != 0) {
@@ -206,7 +209,7 @@ struct fv_graph : llm_graph_context {
         input->heads = ggml_new_tensor_3d(ctx0, GGML_TYPE_F32, n_embd_head_k, 1, n_tokens);
         ggml_set_input(input->heads);
         for (int il = 0; il < n_layer; ++il) {
-            if (ggml_tensor *& table = turns[hparams.is_swa(il)]; !table) {
+            if (ggml_tensor *& table = rope_tables[hparams.is_swa(il)]; !table) {
                 table = ggml_reshape_2d(ctx0, build_rope(input->heads, positions, il), n_embd_head_k, n_tokens);
                 ggml_build_forward_expand(gf, table);
             }
@@ -214,38 +217,36 @@ struct fv_graph : llm_graph_context {
         res->add_input(std::move(input));
     }
 
-    // Attention for the tokens `wanted`, or for all of them.
-    ggml_tensor * attend(ggml_tensor * hidden, int il, ggml_tensor * wanted) const {
+    ggml_tensor * attend(ggml_tensor * hidden, int il) const {
         const llama_layer & layer = model.layers[il];
         const auto [q, k, v]      = qkv(hidden, il);
 
-        ggml_tensor * table = turns[hparams.is_swa(il)];
+        ggml_tensor * table = rope_tables[hparams.is_swa(il)];
         if (!table) {
-            ggml_tensor * all = attend_with_ggml(q, k, v, il);
-            return wanted ? ggml_get_rows(ctx0, all, wanted) : all;
+            return attend_with_ggml(q, k, v, il);
         }
-        const cache_inputs in     = cache_of(il);
-        ggml_tensor *      keys   = in.cache->get_k(ctx0, il);
-        ggml_tensor *      values = in.cache->get_v(ctx0, il);
-        ggml_tensor *      turned = fused(GGML_FV_ROTATE_STORE, q->ne[0], n_tokens,
-                                          {q, k, v, layer.attn_q_norm, layer.attn_k_norm, table, keys->view_src,
-                                           values->view_src, in.k_cells, in.v_cells});
-        return fused(GGML_FV_ATTEND, q->ne[0], wanted ? wanted->ne[0] : n_tokens,
-                     {turned, keys, values, in.mask.raw, in.mask.rows, wanted, in.k_cells},
-                     {hparams.f_attention_scale});
+        const cache_inputs in      = cache_of(il);
+        ggml_tensor *      keys    = in.cache->get_k(ctx0, il);
+        ggml_tensor *      values  = in.cache->get_v(ctx0, il);
+        ggml_tensor *      rotated = fused(GGML_FV_ROPE_STORE, q->ne[0], n_tokens,
+                                           {q, k, v, layer.attn_q_norm, layer.attn_k_norm, table, keys->view_src,
+                                            values->view_src, in.k_cells, in.v_cells});
+        return build_attn_mha(ggml_reshape_3d(ctx0, rotated, n_embd_head_k, n_head, n_tokens), keys, values, nullptr,
+                              in.mask.raw, in.mask.rows, nullptr, nullptr, 0, hparams.f_attention_scale, il);
     }
 
-    // Serves the cache types and layouts that the fused attention does not read.
+    // Serves the cache types and layouts that the fused RoPE does not write.
     ggml_tensor * attend_with_ggml(ggml_tensor * q, ggml_tensor * k, ggml_tensor * v, int il) const {
         const auto heads = [&](ggml_tensor * x) {
             return ggml_cont_3d(ctx0, x, n_embd_head_k, x->ne[0] / n_embd_head_k, n_tokens);
         };
-        const auto turn = [&](ggml_tensor * x, ggml_tensor * gain) {
-            return build_rope(gain ? build_norm(heads(x), gain, nullptr, LLM_NORM_RMS, il) : heads(x), positions, il);
+        const auto rope = [&](ggml_tensor * x, ggml_tensor * norm_weight) {
+            return build_rope(norm_weight ? build_norm(heads(x), norm_weight, nullptr, LLM_NORM_RMS, il) : heads(x),
+                              positions, il);
         };
         const auto with = [&](auto * input) {
-            return build_attn(input, nullptr, nullptr, nullptr, turn(q, model.layers[il].attn_q_norm),
-                              turn(k, model.layers[il].attn_k_norm), heads(v), nullptr, nullptr, nullptr,
+            return build_attn(input, nullptr, nullptr, nullptr, rope(q, model.layers[il].attn_q_norm),
+                              rope(k, model.layers[il].attn_k_norm), heads(v), nullptr, nullptr, nullptr,
                               hparams.f_attention_scale, il);
         };
         return plain ? with(plain) : with(windowed);

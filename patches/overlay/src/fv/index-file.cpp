@@ -96,7 +96,7 @@ class index_reader {
     XXH3_state_t     checksum;
 };
 
-// The codes depend on every byte of the head. The rest only shaped the states, and training changes all of it.
+// The codes depend on every byte of the head. The rest only shaped the hidden states, and training changes all of it.
 uint64_t fingerprint(llama_model_loader & loader, const fv_index & index) {
     XXH3_state_t hash;
     XXH3_64bits_reset(&hash);
@@ -179,7 +179,7 @@ std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_m
                                               const std::string & model_path) {
     const bool        has_weights = !loader.no_alloc && !loader.files.empty();
     const bool        has_codes   = llm_arch_is_fv(model.arch) && !model.tok_embd;
-    const std::string path        = has_weights && !has_codes ? path_of_index(model_path) : "";
+    const std::string path = has_weights && !has_codes && !ggml_fv_is_switched_off() ? path_of_index(model_path) : "";
     if (path.empty()) {
         return nullptr;
     }

@@ -2,7 +2,6 @@
 
 #include "ggml-backend.h"
 #include "ggml-fv.h"
-#include "products.h"
 
 #include <cstring>
 
@@ -13,8 +12,12 @@ bool is_host_weights(const ggml_tensor * tensor, int64_t length) {
            tensor->type == GGML_TYPE_F32 && ggml_nelements(tensor) == length;
 }
 
-// Walks back from the logits to the last product. Null if a node between them is not one that we can redo.
-ggml_tensor * find_product(ggml_tensor * node, int n_vocab, ggml_fv_finish & finish) {
+bool has_float_rows(const ggml_tensor * x) {
+    return x->type == GGML_TYPE_F32 && ggml_is_contiguous_rows(x) && ggml_is_matrix(x);
+}
+
+// Walks back from the logits to the last matmul. Null if a node between them is not one that we can redo.
+ggml_tensor * find_matmul(ggml_tensor * node, int n_vocab, ggml_fv_finish & finish) {
     using step = ggml_fv_finish::step;
 
     finish = {};
@@ -48,12 +51,12 @@ ggml_tensor * find_product(ggml_tensor * node, int n_vocab, ggml_fv_finish & fin
 } // namespace
 
 bool fv_index_the_head(ggml_tensor * logits, const std::string & head_name, int n_rows, ggml_fv_index_job & job) {
-    ggml_tensor * product = find_product(logits, job.index->n_vocab, job.finish);
-    if (!product || head_name != product->src[0]->name || !fv_takes_float_rows(product) || product->ne[1] != n_rows) {
+    ggml_tensor * matmul = find_matmul(logits, job.index->n_vocab, job.finish);
+    if (!matmul || head_name != matmul->src[0]->name || !has_float_rows(matmul->src[1]) || matmul->ne[1] != n_rows) {
         return false;
     }
-    // The states stay the second source, so the graph still fits the memory that was reserved for it.
-    product->src[0] = nullptr;
-    ggml_fv_set_op(product, ggml_fv_job_params(GGML_FV_INDEXED_HEAD, &job));
+    // The hidden states stay the second source, so the graph still fits the memory that was reserved for it.
+    matmul->src[0] = nullptr;
+    ggml_fv_set_op(matmul, ggml_fv_job_params(GGML_FV_INDEXED_HEAD, &job));
     return true;
 }

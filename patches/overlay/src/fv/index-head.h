@@ -1,16 +1,17 @@
-// A context's use of its model's code index. The static functions are what llama_context calls.
+// A context's use of its model's code index.
 #pragma once
 
 #include "ggml-fv-index.h"
 #include "ggml-fv.h"
-#include "llama.h"
+#include "llama-graph.h"
 
 #include <array>
+#include <map>
 #include <mutex>
 #include <set>
 #include <string>
 
-struct llm_graph_params;
+struct fv_index;
 
 // What a sampler does to the logits before it narrows them down.
 struct fv_sampler_reach {
@@ -21,24 +22,37 @@ struct fv_sampler_reach {
 
 fv_sampler_reach fv_reach_of(const llama_sampler * sampler);
 
+// One output's logits, of which some are estimates.
+struct fv_estimated_row {
+    float *             logits;
+    ggml_fv_index_row * kept;
+};
+
 class fv_index_head {
   public:
+    fv_index_head(const llama_model & model, ggml_backend_t cpu);
+
     // Decides for the whole batch, so that the last piece of a long one is treated like the others.
-    static void begin_batch(llama_context & ctx, int n_outputs);
+    void begin_batch(int n_outputs, const llama_cparams & cparams, const llama_adapter_loras & loras,
+                     const llama_adapter_cvec & cvec, const std::map<llama_seq_id, llama_sampler *> & samplers);
 
-    // The model's graph, with its product with the head turned into the indexed operation.
-    static ggml_cgraph * build_graph(llama_context & ctx, const llm_graph_params & params);
+    // The pass that turns a finished graph's matmul with the head into the indexed operation.
+    void edit_graph(const llm_graph_params & params);
 
-    static void swap_rows(llama_context & ctx, size_t first, size_t second);
+    void swap_rows(size_t first, size_t second);
 
-    // Null if that output has no estimates.
-    static ggml_fv_index_row * estimated_row(llama_context & ctx, int32_t output);
+    // Null if that row of the context's logits has no estimates.
+    ggml_fv_index_row * estimates_in(size_t row);
 
-    static void make_exact(llama_context & ctx, int32_t output, std::vector<llama_token> tokens);
-    static void settle(llama_context & ctx, int32_t output, fv_sampler_reach reach);
+    void make_exact(fv_estimated_row row, std::vector<llama_token> tokens);
+    void prepare_for_sampler(fv_estimated_row row, fv_sampler_reach reach);
 
   private:
     struct graph_input;
+
+    const llama_model & model;
+    const fv_index &    index;
+    ggml_backend_t      cpu;
 
     ggml_fv_index_job                                       job;
     std::array<ggml_fv_index_row, GGML_FV_MAX_INDEXED_ROWS> rows;
@@ -48,8 +62,5 @@ class fv_index_head {
     std::set<std::string> reasons_given;
     std::mutex            computing; // callers may sample a batch's outputs on several threads
 
-    static void attach(llama_context & ctx, const llm_graph_params & params);
-    static void place_logits(llama_context & ctx, const llm_graph_params & params);
-
-    void stand_aside(const std::string & reason);
+    void use_plain_head(const std::string & reason);
 };

@@ -150,7 +150,7 @@ void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
         ++n_made;
         return create_tensor(name, shape, 0);
     };
-    const auto gain = [&](llm_tensor kind, int il, int64_t length) {
+    const auto norm_weight = [&](llm_tensor kind, int il, int64_t length) {
         return tensor(tn(kind, "weight", il), {length}, {GGML_TYPE_F32});
     };
     const auto linear = [&](llm_tensor kind, int il, int64_t cols, int64_t rows) {
@@ -182,7 +182,7 @@ void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
                                 : create_tensor(embedding, {width, n_vocab}, TENSOR_DUPLICATED);
     }
 
-    output_norm = gain(LLM_TENSOR_OUTPUT_NORM, -1, width);
+    output_norm = norm_weight(LLM_TENSOR_OUTPUT_NORM, -1, width);
 
     ggml_tensor * rope_divisors[2] = {}; // that the full and the windowed layers share
     for (int il = 0; il < int(hparams.n_layer()); ++il) {
@@ -195,19 +195,19 @@ void llama_model_fv::load_arch_tensors(llama_model_loader & loader) {
         }
         layer.rope_freqs = rope_divisors[windowed];
 
-        layer.attn_norm = gain(LLM_TENSOR_ATTN_NORM, il, width);
-        layer.ffn_norm  = gain(LLM_TENSOR_FFN_NORM, il, width);
+        layer.attn_norm = norm_weight(LLM_TENSOR_ATTN_NORM, il, width);
+        layer.ffn_norm  = norm_weight(LLM_TENSOR_FFN_NORM, il, width);
         if (family->norms & FV_HEAD_NORMS) {
-            layer.attn_q_norm = gain(LLM_TENSOR_ATTN_Q_NORM, il, head_size);
-            layer.attn_k_norm = gain(LLM_TENSOR_ATTN_K_NORM, il, head_size);
+            layer.attn_q_norm = norm_weight(LLM_TENSOR_ATTN_Q_NORM, il, head_size);
+            layer.attn_k_norm = norm_weight(LLM_TENSOR_ATTN_K_NORM, il, head_size);
         }
         if (family->norms & FV_INNER_NORMS) {
-            layer.attn_sub_norm = gain(LLM_TENSOR_ATTN_SUB_NORM, il, q_size);
-            layer.ffn_sub_norm  = gain(LLM_TENSOR_FFN_SUB_NORM, il, n_ff);
+            layer.attn_sub_norm = norm_weight(LLM_TENSOR_ATTN_SUB_NORM, il, q_size);
+            layer.ffn_sub_norm  = norm_weight(LLM_TENSOR_FFN_SUB_NORM, il, n_ff);
         }
         if (family->norms & FV_OUTPUT_NORMS) {
-            layer.attn_post_norm = gain(LLM_TENSOR_ATTN_POST_NORM, il, width);
-            layer.ffn_post_norm  = gain(LLM_TENSOR_FFN_POST_NORM, il, width);
+            layer.attn_post_norm = norm_weight(LLM_TENSOR_ATTN_POST_NORM, il, width);
+            layer.ffn_post_norm  = norm_weight(LLM_TENSOR_FFN_POST_NORM, il, width);
         }
 
         layer.wq       = linear(LLM_TENSOR_ATTN_Q, il, width, q_size);

@@ -8,7 +8,7 @@ struct llama_model_fv : public llama_model_base, public fv_design {
     static constexpr uint32_t FORMAT_VERSION = 1;
     static constexpr uint32_t MAX_CONTEXT    = 16777216;
 
-    // The fused products read weights as the file has them, so no buffer type may repack them.
+    // The fused matmuls read weights as the file has them, so no buffer type may repack them.
     explicit llama_model_fv(const llama_model_params & given) : llama_model_base(given) {
         params.use_extra_bufts = false;
     }

@@ -83,11 +83,3 @@ fv_sampler_reach fv_reach_of(const llama_sampler * sampler) {
     walk.follow(sampler);
     return std::move(walk.reach);
 }
-
-void llama_fv_settle_logits(llama_context * ctx, int32_t i, const llama_sampler * sampler, int32_t n_shown) {
-    if (llama_fv_has_estimates(ctx, i)) {
-        fv_sampler_reach reach = fv_reach_of(sampler);
-        reach.any_token |= n_shown > FV_SURE_RANKS;
-        fv_index_head::settle(*ctx, i, std::move(reach));
-    }
-}

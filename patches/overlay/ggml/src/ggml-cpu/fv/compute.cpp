@@ -1,184 +1,153 @@
-// Runs consecutive fused nodes without going back to ggml's graph loop in between.
+// Runs a plan's steps on all threads.
 #include "compute.h"
 
-#include "format-blocks.h"
-#include "format-ternary.h"
 #include "ggml-cpu-impl.h"
 #include "ggml-impl.h"
 #include "ggml-usable-cpus.h"
 #include "op-attention.h"
+#include "op-experts.h"
 #include "op-index.h"
-#include "op-linear.h"
-#include "op-norm.h"
-#include "op-product.h"
-#include "op-rotate.h"
+#include "op-matmul.h"
+#include "op-recurrent.h"
+#include "op-rope.h"
+#include "op-rows.h"
 #include "op-vocabulary.h"
+#include "plan.h"
+#include "weights-blocks.h"
+#include "weights-ternary.h"
 
 // ggml_fv_set_op lays these out without seeing the private header.
 static_assert(offsetof(ggml_custom_op_params, n_tasks) == sizeof(ggml_custom_op_t));
 static_assert(sizeof(ggml_custom_op_params) <= GGML_FV_MARK_SLOT * sizeof(int32_t));
 static_assert((GGML_FV_MARK_SLOT + 1) * sizeof(int32_t) + sizeof(ggml_fv_params) <= GGML_MAX_OP_PARAMS);
 
-namespace fv {
-namespace {
+struct ggml_fv_plan : fv::plan {
+    const ggml_cplan *             cplan;
+    std::vector<fv::team::counter> counters;
+    std::atomic<int>               aborted_after{-1};
 
-template <class... Formats> struct format_list {
-    template <class F> static void with_linear(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
-        const ggml_type type = node->src[2]->type;
-        GGML_ASSERT((Formats::reads(type) || ...));
-        ((Formats::reads(type) ? use(linear_op<Formats>(node, memory, makes_input)) : void()), ...);
-    }
+    ggml_fv_plan(const ggml_cgraph * graph, const ggml_cplan * cplan)
+        : plan(graph), cplan(cplan), counters(fv::team::N_COUNTERS * cplan->n_threads) {}
 };
 
-using formats = format_list<ternary_format, block_format>;
-
-template <class F> void with_op(const ggml_tensor * node, scratch & memory, bool makes_input, F use) {
-    switch (ggml_fv_op(ggml_fv_get_params(node).op)) {
-    case GGML_FV_EXPAND_CODES: return use(expand_codes_op(node, memory));
-    case GGML_FV_MAP: return use(map_op(node, memory));
-    case GGML_FV_LINEAR:
-    case GGML_FV_GATED: return formats::with_linear(node, memory, makes_input, use);
-    case GGML_FV_NORM: return use(norm_op(node, memory));
-    case GGML_FV_ROTATE_STORE: return use(rotate_store_op(node, memory));
-    case GGML_FV_ATTEND: return use(attend_op(node, memory));
-    case GGML_FV_LOGITS: return use(logits_op(node, memory));
-    case GGML_FV_INDEXED_HEAD: return use(indexed_head_op(node, memory));
-    case GGML_FV_HEAD_ROWS: return use(head_rows_op(node, memory));
-    case GGML_FV_PRODUCT: return use(product_op(node, memory));
-    }
-}
-
-bool has_work(const ggml_tensor * node) {
-    return !ggml_op_is_empty(node->op) && (node->flags & GGML_TENSOR_FLAG_COMPUTE) && !ggml_is_empty(node);
-}
-
-// The next node with work to do, if it is one of ours; else -1.
-int next_in_run(const ggml_cgraph * graph, int after) {
-    for (int i = after + 1; i < graph->n_nodes; ++i) {
-        if (has_work(graph->nodes[i])) {
-            return ggml_fv_is_op(graph->nodes[i]) ? i : -1;
-        }
-    }
-    return -1;
-}
-
-bool is_linear(const ggml_tensor * node) {
-    const int kind = ggml_fv_get_params(node).op;
-    return kind == GGML_FV_LINEAR || kind == GGML_FV_GATED;
-}
-
-bool can_make_input(const ggml_tensor * node, const ggml_tensor * previous) {
-    return node->src[0] == previous && is_linear(node) && node->src[GGML_FV_NORM_SOURCES];
-}
-
-void announce_next_weights(const ggml_cgraph * graph, int after, scratch memory, team & threads) {
-    for (int i = next_in_run(graph, after); i >= 0; i = next_in_run(graph, i)) {
-        if (is_linear(graph->nodes[i])) {
-            return formats::with_linear(graph->nodes[i], memory, false, [&](const auto & op) { op.announce(threads); });
-        }
-    }
-}
-
-constexpr size_t MOST_FETCHED_FOR_A_PRODUCT = 1 << 20;
+namespace fv {
+namespace {
 
 // Taken as the library loads, before a thread pool binds this thread to one CPU.
 const int  USABLE_CPUS  = std::getenv("FV_OVERSUBSCRIBE") ? INT_MAX : ggml_usable_cpus();
 const bool COUNTS_TASKS = std::getenv("FV_COUNT_TASKS");
 
-void report_tasks(const ggml_tensor * node, const team & threads) {
-    static const char * const names[] = {"codes",  "map",    "linear", "gated", "norm",   "rotate",
-                                         "attend", "logits", "index",  "rows",  "product"};
-    static_assert(std::size(names) == GGML_FV_PRODUCT + 1);
-    std::fprintf(stderr, "fv tasks: %s %d %d\n", names[ggml_fv_get_params(node).op], int(node->ne[1]),
-                 threads.last_tasks);
+template <class F> void with_matmul(const step & step, scratch & memory, F use) {
+    const matmul_work work(step);
+    if (ternary_weights::reads(work.matrices[0].weights->type)) {
+        use(matmul_op<ternary_weights>(work, memory));
+    } else {
+        use(matmul_op<block_weights>(work, memory));
+    }
+}
+
+// Calls use(operation, its name).
+template <class F> void with_op(const step & step, scratch & memory, F use) {
+    switch (step.kind) {
+    case step_kind::MATMUL:
+    case step_kind::GATED:
+    case step_kind::NORM_MATMUL: return with_matmul(step, memory, [&](const auto & op) { use(op, op.name()); });
+    case step_kind::EXPERTS: return use(experts_op(step, memory), "experts");
+    case step_kind::ATTENTION: return use(attention_op(step, memory), "attention");
+    case step_kind::NORM:
+    case step_kind::NORM_ADD: return use(norm_op(step), "norm");
+    case step_kind::GLU: return use(glu_op{step.node}, "glu");
+    case step_kind::HADAMARD: return use(hadamard_op{step.node}, "hadamard");
+    case step_kind::ROPE: return use(rope_op{step.node, step.rope_table}, "rope");
+    case step_kind::ROPE_STORE: return use(rope_store_op(step.node, memory), "rope");
+    case step_kind::CONV: return use(conv_op(step, memory), step.fused[0] ? "conv_in_place" : "conv");
+    case step_kind::DELTA_NET: return use(delta_net_op(step, memory), step.fused[0] ? "delta_in_place" : "delta");
+    case step_kind::EXPAND_CODES: return use(expand_codes_op(step.node), "codes");
+    case step_kind::CODE_LOGITS: return use(logits_op(step.node, memory), "logits");
+    case step_kind::INDEXED_HEAD: return use(indexed_head_op(step.node, memory), "index");
+    case step_kind::HEAD_ROWS: return use(head_rows_op(step.node, memory), "rows");
+    case step_kind::GGML:
+    case step_kind::ABSORBED: return;
+    }
+}
+
+scratch scratch_of(const ggml_compute_params & params) {
+    return {reinterpret_cast<uintptr_t>(params.wdata), params.ith, params.nth};
+}
+
+void run(const step & step, ggml_compute_params & params, team & threads, ggml_fv_forward forward) {
+    if (step.kind == step_kind::GGML) {
+        return forward(&params, step.node);
+    }
+    scratch memory = scratch_of(params);
+    with_op(step, memory, [&](const auto & op, const char * name) {
+        GGML_ASSERT(memory.next - reinterpret_cast<uintptr_t>(params.wdata) <= params.wsize);
+        op.run(threads, selected_kernels());
+        if (COUNTS_TASKS && threads.thread == 0 && !step.is_small) {
+            const int64_t n_tokens = step.node->ne[step.kind == step_kind::ATTENTION ? 2 : 1];
+            std::fprintf(stderr, "fv tasks: %s %d %d\n", name, int(n_tokens), threads.last_tasks);
+        }
+    });
 }
 
 } // namespace
 } // namespace fv
 
-int ggml_fv_threads(const ggml_cgraph * graph, int wanted) {
-    const bool too_many =
-        wanted > fv::USABLE_CPUS && std::any_of(graph->nodes, graph->nodes + graph->n_nodes, ggml_fv_is_op);
-    return too_many ? fv::USABLE_CPUS : wanted;
-}
-
-size_t ggml_fv_work_size(const ggml_tensor * node, int n_threads) {
-    if (!ggml_fv_is_op(node)) {
-        return 0;
-    }
-    // OpenMP may start fewer threads than planned; no operation needs more memory for fewer.
-    fv::scratch    memory = {0, 0, n_threads};
-    const fv::team threads(memory);
-    fv::with_op(node, memory, false, [](const auto &) {});
-    return memory.next + FV_LINE;
-}
-
-void ggml_fv_wait(const ggml_compute_params * params, const ggml_cgraph * graph, int node, ggml_fv_waiter * waiter) {
-    if (waiter->next_product <= std::max(node, 0)) {
-        const auto is_product = [](const ggml_tensor * each) {
-            return ggml_fv_is_op(each) && ggml_fv_get_params(each).op == GGML_FV_PRODUCT;
-        };
-        waiter->next_product =
-            int(std::find_if(graph->nodes + node + 1, graph->nodes + graph->n_nodes, is_product) - graph->nodes);
-        waiter->fetched = 0;
-    }
-    if (waiter->next_product == graph->n_nodes || params->nth == 1) {
-        return ggml_barrier(params->threadpool);
-    }
-    // The counters are used as ggml's own barrier without OpenMP uses them, so the two can alternate.
-    auto &    arrived = *static_cast<std::atomic<int> *>(waiter->arrived);
-    auto &    passed  = *static_cast<std::atomic<int> *>(waiter->passed);
-    const int before  = passed.load(std::memory_order_relaxed);
-    if (arrived.fetch_add(1) == params->nth - 1) {
-        arrived.store(0, std::memory_order_relaxed);
-        passed.fetch_add(1);
+void ggml_fv_adjust_cplan(const ggml_cgraph * graph, ggml_cplan * cplan) {
+    const fv::plan plan(graph);
+    if (!plan.has_ours()) {
         return;
     }
-    const ggml_tensor * weights = graph->nodes[waiter->next_product]->src[0];
-    const size_t        share   = weights->nb[1] * weights->ne[1] / params->nth;
-    const uint8_t *     own     = fv::row<uint8_t>(weights) + share * params->ith;
-
-    fv::idler idle = {own + waiter->fetched, own + std::min(share, fv::MOST_FETCHED_FOR_A_PRODUCT)};
-    idle.until([&] { return passed.load(std::memory_order_acquire) != before; });
-    waiter->fetched = idle.wanted - own;
+    cplan->n_threads = std::min(cplan->n_threads, fv::USABLE_CPUS);
+    for (const fv::step & step : plan.steps) {
+        // OpenMP may start fewer threads than planned; no operation needs more memory for fewer.
+        fv::scratch memory = {0, 0, cplan->n_threads};
+        fv::with_op(step, memory, [](const auto &, const char *) {});
+        cplan->work_size = std::max<size_t>(cplan->work_size, memory.next + FV_LINE);
+    }
 }
 
-int ggml_fv_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int first, ggml_fv_waiter * waiter) {
-    if (!fv::has_work(graph->nodes[first])) {
-        return first;
-    }
-    const fv_kernels * kernels = fv_kernels_selected();
-    GGML_ASSERT(kernels && "FV_KERNEL names no kernel that this CPU runs");
+ggml_fv_plan * ggml_fv_plan_new(const ggml_cgraph * graph, const ggml_cplan * cplan) {
+    auto plan = std::make_unique<ggml_fv_plan>(graph, cplan);
+    // ggml's reference code serves its own nodes only.
+    const bool is_needed =
+        cplan->use_ref ? std::any_of(graph->nodes, graph->nodes + graph->n_nodes, ggml_fv_is_op) : plan->has_ours();
+    return is_needed ? plan.release() : nullptr;
+}
 
-    const auto  start  = reinterpret_cast<uintptr_t>(params->wdata);
-    fv::scratch memory = {start, params->ith, params->nth};
-    fv::team    threads(memory);
-    if (params->ith == 0) {
-        threads.reset();
-    }
-    ggml_fv_wait(params, graph, first - 1, waiter);
+void ggml_fv_plan_free(ggml_fv_plan * plan) {
+    delete plan;
+}
 
-    for (int i = first;;) {
-        const int  reader = fv::next_in_run(graph, i);
-        const bool joined = reader >= 0 && fv::can_make_input(graph->nodes[reader], graph->nodes[i]);
-        i                 = joined ? reader : i;
+ggml_status ggml_fv_compute(ggml_fv_plan * plan, ggml_compute_params * params, ggml_fv_forward forward) {
+    fv::team threads(plan->counters.data(), params->ith, params->nth), one_thread(nullptr, 0, 1);
 
-        fv::scratch rest = memory;
-        fv::with_op(graph->nodes[i], rest, joined, [&](const auto & op) {
-            GGML_ASSERT(rest.next - start <= params->wsize);
-            op.run(threads, *kernels);
-        });
-        if (fv::COUNTS_TASKS && threads.thread == 0) {
-            fv::report_tasks(graph->nodes[i], threads);
+    ggml_compute_params alone = *params;
+    alone.nth                 = 1;
+
+    const int n_steps = int(plan->steps.size());
+    for (int i = 0; i < n_steps; ++i) {
+        const fv::step & step = plan->steps[i];
+        if (!step.is_small) {
+            fv::run(step, *params, threads, forward);
+        } else if (threads.thread == 0) {
+            fv::run(step, alone, one_thread, forward);
         }
-        const int next = fv::next_in_run(graph, i);
-        if (next < 0) {
-            return i;
+        if (step.is_small && i + 1 < n_steps && plan->steps[i + 1].is_small) {
+            continue;
         }
-        if (fv::is_linear(graph->nodes[i])) {
-            fv::announce_next_weights(graph, i, memory, threads);
+        if (step.next_matmul >= 0) {
+            fv::scratch memory = fv::scratch_of(*params);
+            fv::with_matmul(plan->steps[step.next_matmul], memory, [&](const auto & op) { op.announce(threads); });
+        }
+        if (threads.thread == 0 && plan->cplan->abort_callback &&
+            plan->cplan->abort_callback(plan->cplan->abort_callback_data)) {
+            plan->aborted_after.store(i, std::memory_order_relaxed);
         }
         threads.barrier();
-        i = next;
+        if (plan->aborted_after.load(std::memory_order_relaxed) == i) {
+            return GGML_STATUS_ABORTED;
+        }
     }
+    return GGML_STATUS_SUCCESS;
 }

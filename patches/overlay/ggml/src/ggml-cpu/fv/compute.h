@@ -1,36 +1,36 @@
-// What ggml's CPU backend calls to run the operations of ggml-fv.h.
+// What ggml's CPU backend calls. A graph with any node that our kernels serve is planned as steps, and run here.
 #pragma once
 
-#include "ggml-fv.h"
+#include "ggml-cpu.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+struct ggml_backend_graph_optimize_params;
 struct ggml_compute_params;
+struct ggml_fv_plan;
 
-// One thread's state for ggml_fv_wait, which starts as zeros but for the thread pool's two barrier counters.
-struct ggml_fv_waiter {
-    void * arrived;
-    void * passed;
-    int    next_product;
-    size_t fetched;
-};
+// ggml's own code for one node.
+typedef void (*ggml_fv_forward)(struct ggml_compute_params * params, struct ggml_tensor * node);
 
-// The barrier after a node. While a single-token product lies ahead, a thread fetches its weights as it waits: most of
-// ggml's nodes between two products keep one thread busy and the memory idle.
-void ggml_fv_wait(const struct ggml_compute_params * params, const struct ggml_cgraph * graph, int node,
-                  struct ggml_fv_waiter * waiter);
+// Whether our kernels multiply these weights as the file has them, so that ggml must not repack them.
+bool ggml_fv_needs_no_repack(const struct ggml_tensor * weights);
 
-// No more than the process has CPUs, if the graph holds any of ours: they wait by spinning.
-int ggml_fv_threads(const struct ggml_cgraph * graph, int wanted);
+// Before memory is allocated: reorders nodes and keeps tensors alive, so that more of them can be fused.
+void ggml_fv_graph_optimize(ggml_backend_t backend, struct ggml_cgraph * graph,
+                            struct ggml_backend_graph_optimize_params * params);
 
-// Scratch bytes for a node; 0 if it is not one of ours.
-size_t ggml_fv_work_size(const struct ggml_tensor * node, int n_threads);
+// Adds our scratch memory, and allows no more threads than the process has CPUs, since they wait by spinning.
+void ggml_fv_adjust_cplan(const struct ggml_cgraph * graph, struct ggml_cplan * cplan);
 
-// Runs node `first` and those of ours that follow it directly. Returns the index of the last one run.
-int ggml_fv_compute(const struct ggml_compute_params * params, const struct ggml_cgraph * graph, int first,
-                    struct ggml_fv_waiter * waiter);
+// Null if ggml runs the whole graph. The graph's inputs must have been set.
+struct ggml_fv_plan * ggml_fv_plan_new(const struct ggml_cgraph * graph, const struct ggml_cplan * cplan);
+void                  ggml_fv_plan_free(struct ggml_fv_plan * plan);
+
+// Every thread calls this.
+enum ggml_status ggml_fv_compute(struct ggml_fv_plan * plan, struct ggml_compute_params * params,
+                                 ggml_fv_forward forward);
 
 #ifdef __cplusplus
 }

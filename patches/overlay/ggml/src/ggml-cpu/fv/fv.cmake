@@ -2,4 +2,5 @@
 if (NOT TARGET fv-kernels)
     add_subdirectory(${CMAKE_CURRENT_LIST_DIR}/kernels)
 endif()
-target_sources(${GGML_CPU_NAME} PRIVATE ${CMAKE_CURRENT_LIST_DIR}/compute.cpp $<TARGET_OBJECTS:fv-kernels>)
+file(GLOB FV_CPU_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+target_sources(${GGML_CPU_NAME} PRIVATE ${FV_CPU_SOURCES} $<TARGET_OBJECTS:fv-kernels>)

@@ -1,239 +1,312 @@
-// Attention over llama.cpp's half-precision cache.
+// FLASH_ATTN_EXT over an f16 or Q8_0 cache.
 //
-// Only the cells that a token can see are read, once for up to four query heads. Values are summed in parts
-// that depend only on the number of cells, so the result depends on neither the batch nor the thread count.
+// Only the cells that a token can see are read, once for up to four queries: the heads that share a key head, and then
+// the next tokens'. A token's cells are taken in parts of one length, from its oldest, and the parts are merged in
+// order. So neither the batch nor the thread count changes a bit of the result.
 #pragma once
 
-#include "op.h"
+#include "visible-cells.h"
 
-#include <functional>
-#include <iterator>
+#include <cmath>
 
 namespace fv {
 
-struct attend_op : op {
-    static constexpr int      MIN_CELLS  = 12;     // scored in one task of a split bundle; a multiple of every tile
-    static constexpr int      MIN_SLICE  = 32;     // output values mixed in one such task: a line of the cache
-    static constexpr int      FIRST_ROWS = 16;     // fetched before a kernel starts on its own prefetching
-    static constexpr uint16_t HIDDEN     = 0xfc00; // minus infinity in the mask
+class attention_op {
+  public:
+    attention_op(const step & step, scratch & memory)
+        : out(step.node), q(out->src[0]), keys(out->src[1]), values(out->src[2]), sinks(out->src[4]),
+          cap(op_param<float>(out, 2)), key_size(int(keys->ne[0])), value_size(int(values->ne[0])),
+          n_tokens(int(q->ne[1] * q->ne[3])), n_heads(int(q->ne[2])), n_kv_heads(int(keys->ne[2])),
+          group(n_heads / n_kv_heads), most_tokens(std::clamp(MOST_QUERIES / group, 1, visible_cells::MOST_TOKENS)),
+          block_tokens(std::min(most_tokens, std::max(FV_QUERIES, n_tokens * n_kv_heads / TASKS / memory.n_threads))),
+          n_blocks(ceil_div(n_tokens, block_tokens)),
+          is_split(memory.n_threads > 1 && n_blocks * n_kv_heads < TASKS * memory.n_threads), seen(step, memory) {
+        const size_t n_queries = size_t(std::min(most_tokens, n_tokens)) * group;
+        const size_t n_parts   = is_split ? size_t(n_tokens) * n_heads * ceil_div(seen.most_cells(), PART) : 0;
 
-    const ggml_tensor *q, *keys, *values, *mask, *column_cells, *wanted, *own_cells;
-
-    const int  head_size;
-    const int  heads_per_kv;
-    const int  bundles_per_kv; // a bundle is the query heads of one token that share one read of K and V
-    const int  n_bundles;      // per token
-    const int  n_columns;
-    const bool split; // too few bundles to go round, so the threads share each one
-
-    int32_t * cells;
-    int *     n_cells;
-    float *   scores;
-    float *   weights;
-    float *   partial; // sums of the parts after the first
-
-    attend_op(const ggml_tensor * node, scratch & memory)
-        : op(node), q(node->src[0]), keys(node->src[1]), values(node->src[2]), mask(node->src[3]),
-          column_cells(node->src[4]), wanted(node->src[5]), own_cells(node->src[6]), head_size(int(keys->ne[0])),
-          heads_per_kv(int(q->ne[0] / head_size / keys->ne[1])), bundles_per_kv(ceil_div(heads_per_kv, FV_QUERIES)),
-          n_bundles(bundles_per_kv * int(keys->ne[1])), n_columns(int(mask->ne[0])),
-          split(n_tokens * n_bundles < 2 * memory.n_threads) {
-        const size_t lists = split ? n_tokens : 1;
-
-        cells   = memory.shared_if<int32_t>(shares_lists(), lists * n_columns);
-        n_cells = memory.shared_if<int>(shares_lists(), lists);
-        scores  = memory.shared<float>(split ? lists * n_bundles * n_columns * FV_QUERIES : 0);
-        weights = memory.own<float>(size_t(n_columns) * FV_QUERIES);
-        partial = split ? memory.shared<float>(lists * n_bundles * (count_parts(n_columns) - 1) * bundle_size())
-                        : memory.own<float>(bundle_size());
+        scores        = memory.own<float>(SPAN * FV_QUERIES);
+        mixed         = memory.own<float>(size_t(FV_QUERIES) * value_size);
+        queries       = memory.own<float>(n_queries * key_size);
+        running       = memory.own<softmax_sums>(n_queries);
+        copy_index    = memory.own<int32_t>(SPAN);
+        copied_keys   = memory.own<uint16_t>(size_t(SPAN) * key_size);
+        copied_values = memory.own<uint16_t>(size_t(SPAN) * value_size);
+        part_sums     = memory.shared<softmax_sums>(n_parts);
+        part_values   = memory.shared<float>(n_parts * value_size);
     }
 
     void run(team & threads, const fv_kernels & kernels) const {
-        if (split) {
-            run_split(threads, kernels);
-            return;
+        std::iota(copy_index, copy_index + SPAN, 0);
+        int n_parts = 1;
+        for (int t = 0; is_split && t < n_tokens; ++t) {
+            n_parts = std::max(n_parts, ceil_div(seen.count(t), PART));
         }
-        int listed = -1;
-        threads.share(n_tokens * n_bundles, [&](int task) {
-            if (task / n_bundles != listed) {
-                listed   = task / n_bundles;
-                *n_cells = list_cells(listed, cells);
-            }
-            score(kernels, task, cells, *n_cells, weights);
-            kernels.softmax(weights, *n_cells, params.scales[0], weights);
-            for (int part = 0; part < count_parts(*n_cells); ++part) {
-                mix(kernels, task, values_of(task, cells, *n_cells, part), cells, part ? partial : nullptr);
-                if (part) {
-                    add_part(task, partial, 0, head_size);
-                }
+        // With too few tasks even so, a key head's queries are shared out too.
+        const int n_pieces = std::clamp(threads.size / (n_blocks * n_kv_heads * n_parts), 1, group);
+
+        threads.share(n_blocks * n_kv_heads * n_pieces * n_parts, [&](int task) {
+            const int part = task % n_parts, piece = task / n_parts % n_pieces, head = task / n_parts / n_pieces;
+            const int first = head / n_kv_heads * block_tokens, limit = std::min(n_tokens, first + block_tokens);
+            for (int t = first; t < limit; t += seen.n_tokens) {
+                seen.list_run(t, limit);
+                const int         all  = seen.n_tokens * group;
+                const query_range some = {head % n_kv_heads, all * piece / n_pieces, all * (piece + 1) / n_pieces};
+                load_queries(some);
+                n_parts == 1 ? attend_whole(kernels, some) : keep_part(kernels, some, part, n_parts);
             }
         });
+        if (n_parts > 1) {
+            threads.barrier();
+            threads.share_lightly(n_tokens * n_heads, [&](int output) { merge_parts(kernels, output, n_parts); });
+        }
     }
 
   private:
-    // For a single token each thread makes its own list, which saves a barrier.
-    bool shares_lists() const { return split && n_tokens > 1; }
+    static constexpr int PART         = 128;
+    static constexpr int SPAN         = PART + visible_cells::MOST_TOKENS; // one part of every token of a run
+    static constexpr int MOST_QUERIES = 128;
+    static constexpr int TASKS        = 4;  // wanted for each thread
+    static constexpr int FEW_QUERIES  = 8;  // more repay copying rows out of the cache, where they share few cache sets
+    static constexpr int FIRST_ROWS   = 16; // fetched before a kernel starts on its own prefetching
 
-    size_t bundle_size() const { return size_t(FV_QUERIES) * head_size; }
+    static_assert(SPAN <= FV_SOFTMAX_ROWS);
 
-    // Threads take parts before they take slices: reading half of each row costs as much as reading all of it.
-    static int count_parts(int count) { return count < 96 ? 1 : count < 384 ? 2 : count < 2048 ? 4 : 16; }
-
-    const int32_t * list_of(int bundle) const { return cells + size_t(bundle / n_bundles) * n_columns; }
-    int             count_of(int bundle) const { return n_cells[bundle / n_bundles]; }
-    float *         scores_of(int bundle) const { return scores + size_t(bundle) * n_columns * FV_QUERIES; }
-
-    float * partial_of(int bundle, int part) const {
-        return part ? partial + (bundle * (count_parts(n_columns) - 1) + part - 1) * bundle_size() : nullptr;
-    }
-
-    static void fetch_first(const fv_half_rows & rows) {
-        for (int r = 0; r < std::min(FIRST_ROWS, rows.count); ++r) {
-            fetch(rows.base + rows.index[r] * rows.stride, rows.length * sizeof(uint16_t));
-        }
-    }
-
-    void run_split(team & threads, const fv_kernels & kernels) const {
-        const auto list = [&](int t) { n_cells[t] = list_cells(t, cells + size_t(t) * n_columns); };
-        if (shares_lists()) {
-            threads.share(n_tokens, list);
-            threads.barrier();
-        } else {
-            list(0);
-        }
-        const int most = *std::max_element(n_cells, n_cells + n_tokens), total = n_tokens * n_bundles;
-        score_split(threads, kernels, most);
-
-        const int parts  = count_parts(most);
-        const int slice  = ceil_div(ceil_div(head_size, ceil_div(threads.size, total * parts)), MIN_SLICE) * MIN_SLICE;
-        const int slices = ceil_div(head_size, slice), n_tasks = total * parts * slices;
-
-        const auto with_task = [&](int task, auto use) {
-            const int bundle = task / slices / parts, part = task / slices % parts, first = task % slices * slice;
-            if (task < n_tasks && part < count_parts(count_of(bundle))) {
-                fv_half_rows rows = values_of(bundle, list_of(bundle), count_of(bundle), part);
-                rows.base += first;
-                rows.length = std::min(slice, head_size - first);
-                use(bundle, part, first, rows);
-            }
-        };
-        with_task(threads.first_task(n_tasks, threads.thread), [](int, int, int, auto & rows) { fetch_first(rows); });
-        threads.barrier();
-
-        int weighed = -1;
-        threads.share(n_tasks, [&](int task) {
-            with_task(task, [&](int bundle, int part, int first, const fv_half_rows & rows) {
-                if (std::exchange(weighed, bundle) != bundle) {
-                    kernels.softmax(scores_of(bundle), count_of(bundle), params.scales[0], weights);
-                }
-                mix(kernels, bundle, rows, list_of(bundle), partial_of(bundle, part), first);
-            });
-        });
-        if (parts > 1) {
-            threads.barrier();
-            add_split(threads);
-        }
-    }
-
-    // Long tasks, since each starts with nothing prefetched.
-    void score_split(team & threads, const fv_kernels & kernels, int most) const {
-        const int task_cells = MIN_CELLS * std::max(1, ceil_div(most, MIN_CELLS * threads.size));
-        const int chunks     = ceil_div(most, task_cells);
-        threads.share(n_tokens * n_bundles * chunks, [&](int task) {
-            const int bundle = task / chunks, first = task % chunks * task_cells;
-            const int count = std::min(task_cells, count_of(bundle) - first);
-            if (count > 0) {
-                fetch_first(rows_of(keys, heads_of(bundle), list_of(bundle) + first, count));
-                score(kernels, bundle, list_of(bundle) + first, count, scores_of(bundle) + first * FV_QUERIES);
-            }
-        });
-    }
-
-    void add_split(team & threads) const {
-        const int length = ceil_div(ceil_div(head_size, threads.size), FV_HALF_MULTIPLE) * FV_HALF_MULTIPLE;
-        const int pieces = ceil_div(head_size, length);
-        threads.share_lightly(n_tokens * n_bundles * pieces, [&](int task) {
-            const int bundle = task / pieces, first = task % pieces * length;
-            for (int part = 1; part < count_parts(count_of(bundle)); ++part) {
-                add_part(bundle, partial_of(bundle, part), first, std::min(length, head_size - first));
-            }
-        });
-    }
-
-    int source_token(int t) const { return wanted ? row<int32_t>(wanted)[t] : t; }
-
-    // llama.cpp cuts a batch into equal slices, each with its own cache stream or its own list of cells.
-    int slice_of(int token) const { return token / int(mask->ne[1]); }
-
-    size_t stream_of(int token) const { return column_cells ? 0 : slice_of(token); }
-
-    int list_cells(int t, int32_t * list) const {
-        const int        token   = source_token(t);
-        const uint16_t * hidden  = row<uint16_t>(mask, token);
-        const int32_t *  columns = column_cells ? row<int32_t>(column_cells, slice_of(token)) : nullptr;
-
-        int count = 0;
-        for (int i = 0; i < n_columns; ++i) {
-            list[count] = columns ? columns[i] : i;
-            count += hidden[i] != HIDDEN;
-        }
-        // A window's cache is a ring whose size follows the batch's, so the list starts at the oldest cell.
-        const auto own =
-            std::find(std::make_reverse_iterator(list + count), std::make_reverse_iterator(list), own_cell(token));
-        std::rotate(list, own.base(), list + count);
-        return count;
-    }
-
-    // `own_cells` count through the whole cache, and a list from the start of its stream.
-    int64_t own_cell(int token) const {
-        const size_t start = keys->view_offs + stream_of(token) * keys->nb[3];
-        return row<int64_t>(own_cells)[token] - int64_t(start / keys->nb[2]);
-    }
-
-    struct heads {
-        int t;
+    // Query i of a run is its token i / group, and that head of the group.
+    struct query_range {
         int kv_head;
-        int at; // offset of the first query head in a row of q
-        int count;
+        int first;
+        int last;
     };
 
-    heads heads_of(int bundle) const {
-        const int kv_head = bundle % n_bundles / bundles_per_kv, first = bundle % bundles_per_kv * FV_QUERIES;
-        return {bundle / n_bundles, kv_head, (kv_head * heads_per_kv + first) * head_size,
-                std::min(FV_QUERIES, heads_per_kv - first)};
+    struct cell_range {
+        int first;
+        int last;
+
+        int  size() const { return last - first; }
+        bool is_empty() const { return last <= first; }
+    };
+
+    // The largest score so far, and the sum of exp(score - peak).
+    struct softmax_sums {
+        float peak  = 0;
+        float total = 0;
+    };
+
+    const ggml_tensor *out, *q, *keys, *values, *sinks;
+
+    const float cap;
+    const int   key_size, value_size, n_tokens, n_heads, n_kv_heads, group, most_tokens, block_tokens, n_blocks;
+    const bool  is_split; // there are too few heads and tokens to go round, so each part is a task
+
+    mutable visible_cells seen;
+
+    float *        scores;
+    float *        mixed;
+    float *        queries;
+    softmax_sums * running;
+    int32_t *      copy_index;
+    uint16_t *     copied_keys;
+    uint16_t *     copied_values;
+    softmax_sums * part_sums;
+    float *        part_values;
+
+    int token_of(int query) const { return seen.first_token + query / group; }
+    int head_of(const query_range & some, int query) const { return some.kv_head * group + query % group; }
+    int output_of(const query_range & some, int query) const {
+        return token_of(query) * n_heads + head_of(some, query);
     }
 
-    fv_half_rows rows_of(const ggml_tensor * cache, const heads & h, const int32_t * list, int count) const {
-        const size_t stream = stream_of(source_token(h.t));
-        return {row<uint16_t>(cache, h.kv_head) + stream * cache->nb[3] / sizeof(uint16_t),
-                cache->nb[2] / sizeof(uint16_t), list, count, head_size};
-    }
-
-    void score(const fv_kernels & kernels, int bundle, const int32_t * list, int count, float * to) const {
-        const heads        h    = heads_of(bundle);
-        const fv_half_rows rows = rows_of(keys, h, list, count);
-        kernels.half_dot(&rows, row(q, source_token(h.t)) + h.at, head_size, h.count, to);
-    }
-
-    fv_half_rows values_of(int bundle, const int32_t * list, int count, int part) const {
-        const auto start = [&](int of) { return int(int64_t(count) * of / count_parts(count)); };
-        return rows_of(values, heads_of(bundle), list + start(part), start(part + 1) - start(part));
-    }
-
-    // Into `to`, or if that is null the output. `rows` start at value `first`, and are some of those in `list`.
-    void mix(const fv_kernels & kernels, int bundle, const fv_half_rows & rows, const int32_t * list, float * to,
-             int first = 0) const {
-        const heads h = heads_of(bundle);
-        kernels.half_mix(&rows, weights + (rows.index - list) * FV_QUERIES, h.count,
-                         (to ? to : row(out, h.t) + h.at) + first, head_size);
-    }
-
-    void add_part(int bundle, const float * sums, int first, int length) const {
-        const heads h = heads_of(bundle);
-        for (int at = first; at < h.count * head_size; at += head_size) {
-            float * y = row(out, h.t) + h.at + at;
-            std::transform(y, y + length, sums + at, y, std::plus<float>());
+    void load_queries(const query_range & some) const {
+        const float scale = op_param<float>(out, 0) / (cap != 0 ? cap : 1);
+        for (int i = some.first; i < some.last; ++i) {
+            const float * from = row(q, token_of(i) % q->ne[1], head_of(some, i), seen.slice_of(token_of(i)));
+            std::transform(from, from + key_size, queries + i * key_size, [&](float value) { return value * scale; });
         }
+    }
+
+    cell_range cells_of(int query, int part) const {
+        const int first = seen.begin[query / group] + part * PART;
+        return {first, std::min(first + PART, seen.end[query / group])};
+    }
+
+    // The shortest range that holds that part of each of the queries.
+    cell_range cells_of(int first_query, int last_query, int part) const {
+        cell_range all = {INT_MAX, 0};
+        for (int i = first_query; i < last_query; i += group - i % group) {
+            if (const cell_range own = cells_of(i, part); !own.is_empty()) {
+                all = {std::min(all.first, own.first), std::max(all.last, own.last)};
+            }
+        }
+        return all;
+    }
+
+    // For a Q8_0 cache this says only where the rows lie.
+    fv_half_rows rows_of(const ggml_tensor * cache, int kv_head, cell_range cells) const {
+        const int stream = cache->ne[3] > 1 ? seen.slice_of(seen.first_token) : 0;
+        return {row<uint16_t>(cache, 0, kv_head, stream),
+                cache->nb[1] / sizeof(uint16_t),
+                seen.cells + cells.first,
+                cells.size(),
+                int(cache->ne[0]),
+                nullptr};
+    }
+
+    static void fetch_rows(const fv_half_rows & rows, int first, int count, size_t n_bytes) {
+        for (int r = first; r < std::min(first + count, rows.count); ++r) {
+            fetch(rows.base + rows.index[r] * rows.stride, n_bytes);
+        }
+    }
+
+    fv_half_rows copy_rows(const fv_kernels & kernels, ggml_type type, const fv_half_rows & rows, uint16_t * to) const {
+        const size_t n_bytes = ggml_row_size(type, rows.length);
+        fetch_rows(rows, 0, FIRST_ROWS, n_bytes);
+        for (int r = 0; r < rows.count; ++r) {
+            fetch_rows(rows, r + FIRST_ROWS, 1, n_bytes);
+            const uint16_t * from = rows.base + rows.index[r] * rows.stride;
+            if (type == GGML_TYPE_F16) {
+                std::memcpy(to + r * rows.length, from, n_bytes);
+            } else {
+                kernels.q8_0_to_half(reinterpret_cast<const uint8_t *>(from), rows.length, to + r * rows.length);
+            }
+        }
+        return {to, size_t(rows.length), copy_index, rows.count, rows.length, nullptr};
+    }
+
+    // Calls use(query, sums, values) for each query that has this part.
+    template <class F> bool attend_part(const fv_kernels & kernels, const query_range & some, int part, F use) const {
+        const cell_range span  = cells_of(some.first, some.last, part),
+                         later = cells_of(some.first, some.last, part + 1);
+        if (span.is_empty()) {
+            return false;
+        }
+        fv_half_rows key_rows = rows_of(keys, some.kv_head, span), value_rows = rows_of(values, some.kv_head, span);
+        const fv_half_rows next_keys = later.is_empty() ? rows_of(keys, std::min(some.kv_head + 1, n_kv_heads - 1),
+                                                                  cells_of(some.first, some.last, 0))
+                                                        : rows_of(keys, some.kv_head, later);
+        if (some.last - some.first > FEW_QUERIES || keys->type != GGML_TYPE_F16 || values->type != GGML_TYPE_F16) {
+            key_rows   = copy_rows(kernels, keys->type, key_rows, copied_keys);
+            value_rows = copy_rows(kernels, values->type, value_rows, copied_values);
+        } else {
+            fetch_rows(key_rows, 0, FIRST_ROWS, key_size * sizeof(uint16_t));
+            key_rows.next   = &value_rows;
+            value_rows.next = &next_keys;
+        }
+        for (int first = some.first; first < some.last; first += FV_QUERIES) {
+            const query_range bundle = {some.kv_head, first, std::min(first + FV_QUERIES, some.last)};
+            const cell_range  cells  = cells_of(bundle.first, bundle.last, part);
+            if (cells.is_empty()) {
+                continue;
+            }
+            const auto narrowed = [&](fv_half_rows rows) {
+                rows.index += cells.first - span.first;
+                rows.count = cells.size();
+                return rows;
+            };
+            const fv_half_rows own_keys = narrowed(key_rows), own_values = narrowed(value_rows);
+
+            float peaks[FV_QUERIES], totals[FV_QUERIES];
+            kernels.half_dot(&own_keys, queries + first * key_size, key_size, bundle.last - first, scores);
+            adjust_scores(kernels, bundle, part, cells);
+            kernels.exponentiate(scores, cells.size(), peaks, totals);
+            kernels.half_mix(&own_values, scores, bundle.last - first, mixed, value_size);
+            for (int i = 0; i < bundle.last - first; ++i) {
+                use(first + i, softmax_sums{peaks[i], totals[i]}, mixed + i * value_size);
+            }
+        }
+        return true;
+    }
+
+    // Caps them, adds the mask, and hides from each query the cells that only its neighbours see.
+    void adjust_scores(const fv_kernels & kernels, const query_range & bundle, int part, cell_range cells) const {
+        if (cap != 0) {
+            kernels.soft_cap(scores, cells.size(), cap);
+        }
+        for (int i = bundle.first; i < bundle.last; ++i) {
+            const auto score = [&](int cell) -> float & {
+                return scores[(cell - cells.first) * FV_QUERIES + i - bundle.first];
+            };
+            const auto hide = [&](int from, int to) {
+                for (int cell = std::max(from, cells.first); cell < std::min(to, cells.last); ++cell) {
+                    score(cell) = -INFINITY;
+                }
+            };
+            const cell_range own = cells_of(i, part);
+            hide(cells.first, own.first);
+            hide(own.last, cells.last);
+            if (seen.has_bias) {
+                const uint16_t * mask  = seen.mask_row(token_of(i));
+                const float      slope = alibi_slope(head_of(bundle, i));
+                for (int cell = own.first; cell < own.last; ++cell) {
+                    score(cell) = std::fma(slope, ggml_fp16_to_fp32(mask[seen.columns[cell]]), score(cell));
+                }
+            }
+        }
+    }
+
+    float alibi_slope(int head) const {
+        const int   even_heads = 1 << std::ilogb(n_heads); // the others take the slopes in between
+        const float steps      = head < even_heads ? float(head + 1) : float(head - even_heads) + 0.5f;
+        return std::exp2(-op_param<float>(out, 1) * steps / float(even_heads));
+    }
+
+    float * output(int index) const { return row(out) + size_t(index) * value_size; }
+
+    void merge(const fv_kernels & kernels, softmax_sums & sums, float * y, softmax_sums more, const float * x) const {
+        if (more.total == 0) {
+            return;
+        }
+        if (sums.total == 0) {
+            sums = more;
+            std::copy_n(x, value_size, y);
+            return;
+        }
+        const float peak = std::max(sums.peak, more.peak);
+        const float kept = std::exp(sums.peak - peak), added = std::exp(more.peak - peak);
+        kernels.blend(x, added, kept, value_size, y);
+        sums = {peak, std::fma(sums.total, kept, more.total * added)};
+    }
+
+    // A sink takes its share of the softmax, and has no value.
+    void finish(softmax_sums sums, int index) const {
+        float * y = output(index);
+        if (sums.total == 0) {
+            std::fill_n(y, value_size, 0.0f);
+            return;
+        }
+        const float share = 1 / (sums.total + (sinks ? std::exp(row(sinks)[index % n_heads] - sums.peak) : 0));
+        std::transform(y, y + value_size, y, [&](float value) { return value * share; });
+    }
+
+    void attend_whole(const fv_kernels & kernels, const query_range & some) const {
+        std::fill(running + some.first, running + some.last, softmax_sums{});
+        const auto add = [&](int query, softmax_sums sums, const float * x) {
+            merge(kernels, running[query], output(output_of(some, query)), sums, x);
+        };
+        for (int part = 0; attend_part(kernels, some, part, add);) {
+            ++part;
+        }
+        for (int i = some.first; i < some.last; ++i) {
+            finish(running[i], output_of(some, i));
+        }
+    }
+
+    void keep_part(const fv_kernels & kernels, const query_range & some, int part, int n_parts) const {
+        const auto place = [&](int query) { return size_t(output_of(some, query)) * n_parts + part; };
+        for (int i = some.first; i < some.last; ++i) {
+            part_sums[place(i)] = {};
+        }
+        attend_part(kernels, some, part, [&](int query, softmax_sums sums, const float * x) {
+            part_sums[place(query)] = sums;
+            std::copy_n(x, value_size, part_values + place(query) * value_size);
+        });
+    }
+
+    void merge_parts(const fv_kernels & kernels, int index, int n_parts) const {
+        softmax_sums sums;
+        for (size_t place = size_t(index) * n_parts; place < size_t(index + 1) * n_parts; ++place) {
+            merge(kernels, sums, output(index), part_sums[place], part_values + place * value_size);
+        }
+        finish(sums, index);
     }
 };
 

@@ -1,10 +1,8 @@
-// An ordinary model's head through its code index: estimate every product, then compute those that can matter.
+// An ordinary model's head through its code index: estimate every logit, then compute those that can matter.
 // A token's key is its estimate plus a generous allowance for error, and tokens are computed in order of key.
 #pragma once
 
-#include "ggml-fv-index.h"
-#include "op.h"
-#include "row-products.h"
+#include "head-rows.h"
 
 #include <array>
 #include <functional>
@@ -16,39 +14,34 @@ inline const ggml_fv_index_job & job_of(const ggml_tensor * node) {
     return *static_cast<const ggml_fv_index_job *>(ggml_fv_get_params(node).job);
 }
 
-inline row_products head_of(const ggml_fv_index & index, int n_states, scratch & memory) {
-    return {index.head_type, index.head, index.width, n_states, memory};
-}
-
-struct head_rows_op : op {
+struct head_rows_op : own_op {
     static constexpr int TASK_ROWS = 256;
 
-    const row_products head;
+    const head_rows head;
 
-    head_rows_op(const ggml_tensor * node, scratch & memory)
-        : op(node), head(head_of(*job_of(node).index, 1, memory)) {}
+    head_rows_op(const ggml_tensor * node, scratch & memory) : own_op(node), head(*job_of(node).index, 1, memory) {}
 
-    void run(team & threads, const fv_kernels & kernels) const {
+    void run(team & threads, const fv_kernels &) const {
         const int count = int(out->ne[0]);
-        head.set_vector(0, row(out->src[0]));
+        head.set_hidden_state(0, row(out->src[0]));
         threads.share(ceil_div(count, TASK_ROWS), [&](int task) {
             const int first = task * TASK_ROWS;
-            head.scattered(kernels, 0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first),
-                           row(out) + first);
+            head.multiply(0, row<int32_t>(out->src[1]) + first, std::min(TASK_ROWS, count - first), row(out) + first);
         });
     }
 };
 
-// The result does not depend on the number of threads, or on the other states of the batch.
-class indexed_head_op : op {
+// The result does not depend on the number of threads, or on the other hidden states of the batch.
+class indexed_head_op : own_op {
   public:
     indexed_head_op(const ggml_tensor * node, scratch & memory)
-        : op(node), job(job_of(node)), index(*job.index), head(head_of(index, n_tokens, memory)),
+        : own_op(node), job(job_of(node)), index(*job.index), head(index, n_tokens, memory),
           padded_width(GGML_PAD(index.width, FV_HALF_MULTIPLE)), padded_vocab(GGML_PAD(index.n_vocab, FV_GROUP_TOKENS)),
           n_samples(padded_vocab / SAMPLE_EVERY), n_parts(ceil_div(padded_vocab, PART_TOKENS)),
-          centred(memory.own<float>(size_t(n_tokens) * padded_width)), queries(memory.own<fv_code_query>(n_tokens)),
-          ordered(memory.own<float>(n_samples)), bars(memory.own<bar>(n_tokens)),
-          mapped(memory.shared<float>(size_t(n_tokens) * index.bits)),
+          map(fv_find_format(FV_F16), padded_width, index.map, padded_width * sizeof(uint16_t)),
+          map_rows(memory, n_tokens, map.row_bytes), centred(memory.own<uint8_t>(n_tokens * map.input_bytes)),
+          queries(memory.own<fv_code_query>(n_tokens)), ordered(memory.own<float>(n_samples)),
+          bars(memory.own<bar>(n_tokens)), mapped(memory.shared<float>(size_t(n_tokens) * index.bits)),
           keys(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           likeness(memory.shared<float>(size_t(n_tokens) * padded_vocab)),
           samples(memory.shared<float>(size_t(n_tokens) * n_samples)),
@@ -56,12 +49,12 @@ class indexed_head_op : op {
           errors(memory.shared<misses>(size_t(n_tokens) * n_parts * ROUNDS)) {}
 
     void run(team & threads, const fv_kernels & kernels) const {
-        map_states(threads, kernels);
+        map_states(threads);
         threads.barrier();
         estimate(threads, kernels);
         threads.barrier();
-        // The first round shows how large a logit has to be to matter, and how far off this state's estimates are.
-        // The second takes all that might matter, and a third the tokens like those that were most underestimated.
+        // The first round shows how large a logit has to be to matter, and how far off this hidden state's estimates
+        // are. The second takes all that might matter, and a third the tokens like those that were most underestimated.
         for (int t = 0; t < n_tokens; ++t) {
             bars[t] = first_bar(t);
         }
@@ -85,8 +78,8 @@ class indexed_head_op : op {
     static constexpr float DOUBT = 1.5f; // from the last key computed to the logit that is trusted
     static constexpr float USUAL = 1.2f; // the first round's RMS error; past it, the reach grows in proportion
 
-    // A state can favour a direction that the codes miss, and then a family of like tokens is underestimated together,
-    // as the ways to close a string are in source code. The few worst errors point to the others.
+    // A hidden state can favour a direction that the codes miss, and then a family of like tokens is underestimated
+    // together, as the ways to close a string are in source code. The few worst errors point to the others.
     static constexpr float SURPRISE        = 5.5f;
     static constexpr int   WORST_KEPT      = 4;
     static constexpr int   MOST_NEIGHBOURS = 1024;
@@ -105,7 +98,7 @@ class indexed_head_op : op {
     struct bar {
         float low, high; // keys in [low, high) are computed
         float lowest;
-        float margin; // that this state's errors add to every key
+        float margin; // that this hidden state's errors add to every key
         bool  is_surprised;
         float like; // the least likeness of a neighbour
     };
@@ -150,10 +143,13 @@ class indexed_head_op : op {
 
     const ggml_fv_index_job & job;
     const ggml_fv_index &     index;
-    const row_products        head;
+    const head_rows           head;
     const int                 padded_width, padded_vocab, n_samples, n_parts;
 
-    float *         centred;
+    const matrix     map;
+    const multiplier map_rows;
+
+    uint8_t *       centred;
     fv_code_query * queries;
     float *         ordered;
     bar *           bars;
@@ -161,22 +157,23 @@ class indexed_head_op : op {
     float *         keys;
     float *         likeness; // of each code to those of the worst errors
     float *         samples;
-    lead *          leads;  // [state][round][part]
+    lead *          leads;  // [hidden state][round][part]
     misses *        errors; // likewise
 
-    const float * state(int t) const { return row(out->src[1], t); }
+    const float * hidden_state(int t) const { return row(out->src[1], t); }
+    float *       centred_state(int t) const { return reinterpret_cast<float *>(centred + t * map.input_bytes); }
 
-    void map_states(team & threads, const fv_kernels & kernels) const {
+    void map_states(team & threads) const {
         for (int t = 0; t < n_tokens; ++t) {
-            float * end = std::transform(state(t), state(t) + index.width, index.mean_state, centred + t * padded_width,
-                                         std::minus<float>());
+            float * end = std::transform(hidden_state(t), hidden_state(t) + index.width, index.mean_state,
+                                         centred_state(t), std::minus<float>());
             std::fill_n(end, padded_width - index.width, 0.0f);
-            head.set_vector(t, state(t));
+            head.set_hidden_state(t, hidden_state(t));
         }
         threads.share(ceil_div(index.bits, MAP_ROWS), [&](int task) {
             const int first = task * MAP_ROWS;
-            multiply_halves<MAP_ROWS>(kernels, index.map, padded_width, first, std::min(MAP_ROWS, index.bits - first),
-                                      centred, padded_width, n_tokens, mapped, index.bits);
+            map_rows.consecutive(map, first, std::min(MAP_ROWS, index.bits - first), centred, n_tokens, mapped + first,
+                                 index.bits);
         });
     }
 
@@ -185,8 +182,7 @@ class indexed_head_op : op {
         for (int t = 0; t < n_tokens; ++t) {
             fv_prepare_code_query(mapped + t * index.bits, index.bits, 0, queries + t);
             queries[t].step *= index.query_scale;
-            offsets[t] =
-                std::inner_product(index.mean_row, index.mean_row + index.width, centred + t * padded_width, 0.f);
+            offsets[t] = std::inner_product(index.mean_row, index.mean_row + index.width, centred_state(t), 0.f);
         }
         threads.share(ceil_div(padded_vocab, TILE_TOKENS), [&](int tile) {
             for (int t = 0; t < n_tokens; ++t) {
@@ -309,28 +305,28 @@ class indexed_head_op : op {
 
     void compute_round(team & threads, const fv_kernels & kernels, round which) const {
         threads.share(n_parts, [&](int task) {
-            // Common tokens have low ids, so each thread's stretch takes parts from both ends.
+            // Common tokens have low ids, so each thread's range takes parts from both ends.
             const int part = task % 2 ? n_parts - 1 - task / 2 : task / 2;
             for (int t = 0; t < n_tokens; ++t) {
                 int32_t   tokens[PART_TOKENS];
-                float     products[PART_TOKENS];
+                float     exact[PART_TOKENS];
                 const int count = select(kernels, which, t, part * PART_TOKENS, tokens);
                 for (int i = 0; i < count; ++i) {
                     fetch(row(out, t) + tokens[i], 1);
                     fetch(index.spread + tokens[i], 1);
                 }
-                head.scattered(kernels, t, tokens, count, products);
+                head.multiply(t, tokens, count, exact);
 
                 lead   best;
                 misses missed;
                 for (int i = 0; i < count; ++i) {
                     float &     value  = row(out, t)[tokens[i]];
                     const float spread = ggml_fp16_to_fp32(index.spread[tokens[i]]);
-                    const float error  = products[i] - (value - LIFT * spread);
+                    const float error  = exact[i] - (value - LIFT * spread);
                     missed.errors += error * error;
                     missed.spreads += spread * spread;
                     missed.note({error / std::max(spread, index.typical_spread), tokens[i]});
-                    value = products[i];
+                    value = exact[i];
                     best.add({job.finish.logit(value, tokens[i]), tokens[i], 1});
                 }
                 leads[(t * ROUNDS + which) * n_parts + part]  = best;
@@ -351,7 +347,7 @@ class indexed_head_op : op {
         kept.has_estimates       = true;
         kept.leader              = total(leads, t, bars[t].is_surprised ? ROUNDS : NEIGHBOURS).token;
         kept.trusted             = job.finish.after_bias(bars[t].low + bars[t].margin + DOUBT * index.typical_spread);
-        kept.state.assign(state(t), state(t) + index.width);
+        kept.hidden_state.assign(hidden_state(t), hidden_state(t) + index.width);
     }
 };
 

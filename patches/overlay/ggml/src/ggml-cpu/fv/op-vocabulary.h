@@ -1,55 +1,24 @@
-// Both ends of a frozen vocabulary: tokens to codes, the two maps, and logits.
+// Both ends of a frozen vocabulary: tokens to codes, and codes to logits.
 #pragma once
 
 #include "op.h"
-#include "row-products.h"
 
 namespace fv {
 
-struct expand_codes_op : op {
-    expand_codes_op(const ggml_tensor * node, scratch &) : op(node) {}
+struct expand_codes_op : own_op {
+    explicit expand_codes_op(const ggml_tensor * node) : own_op(node) {}
 
     void run(team & threads, const fv_kernels &) const {
         const ggml_tensor * codes  = out->src[0];
         const int32_t *     tokens = row<int32_t>(out->src[1]);
-        share_tokens(threads, [&](int t) {
+        share_rows(threads, n_tokens, [&](int t) {
             GGML_ASSERT(tokens[t] >= 0 && tokens[t] < codes->ne[1]);
             fv_expand_code(row<uint8_t>(codes), int(codes->ne[0]), tokens[t], row(out, t));
         });
     }
 };
 
-// ggml's own product rounds differently for different batch sizes, and arm C's int8 steps amplify that.
-struct map_op : op {
-    static constexpr int MOST_ROWS = 64, FEWEST_ROWS = 4, TASK_INPUTS = 32;
-
-    const ggml_tensor *matrix, *x;
-    const int          n_rows, length, task_rows;
-    const row_products any_rows;
-
-    map_op(const ggml_tensor * node, scratch & memory)
-        : op(node), matrix(node->src[0]), x(node->src[1]), n_rows(int(matrix->ne[1])), length(int(matrix->ne[0])),
-          task_rows(std::clamp(n_rows / memory.n_threads / 4 / FEWEST_ROWS * FEWEST_ROWS, FEWEST_ROWS, MOST_ROWS)),
-          any_rows(matrix->type, matrix->data, length, 1, memory) {}
-
-    void run(team & threads, const fv_kernels & kernels) const {
-        const int n_parts = ceil_div(n_rows, task_rows);
-        threads.share(n_parts * ceil_div(n_tokens, TASK_INPUTS), [&](int task) {
-            const int first = task % n_parts * task_rows, rows = std::min(task_rows, n_rows - first);
-            const int from = task / n_parts * TASK_INPUTS, count = std::min(TASK_INPUTS, n_tokens - from);
-            if (matrix->type == GGML_TYPE_F16 && length % FV_HALF_MULTIPLE == 0) {
-                return multiply_halves<MOST_ROWS>(kernels, row<uint16_t>(matrix), length, first, rows, row(x, from),
-                                                  float_stride(x), count, row(out, from), float_stride(out));
-            }
-            for (int t = from; t < from + count; ++t) {
-                any_rows.set_vector(0, row(x, t));
-                any_rows.consecutive(kernels, 0, first, rows, row(out, t) + first);
-            }
-        });
-    }
-};
-
-struct logits_op : op {
+struct logits_op : own_op {
     static constexpr int BATCH = 16; // queries prepared at a time, and so served by one read of the table
 
     const ggml_tensor *codes, *prior;
@@ -59,7 +28,7 @@ struct logits_op : op {
     fv_code_query *    queries;
 
     logits_op(const ggml_tensor * node, scratch & memory)
-        : op(node), codes(node->src[0]), prior(node->src[2]), code_bytes(int(codes->nb[1])),
+        : own_op(node), codes(node->src[0]), prior(node->src[2]), code_bytes(int(codes->nb[1])),
           n_groups(int(codes->ne[1]) / FV_GROUP_TOKENS), task_groups(n_tokens == 1 ? 32 : 4),
           queries(memory.own<fv_code_query>(std::min(n_tokens, BATCH))) {}
 

@@ -2,9 +2,11 @@
 // touching no data, and whose run() does one thread's part.
 #pragma once
 
+#include "coverage.h"
 #include "ggml-fv.h"
 #include "team.h"
 
+#include <cstring>
 #include <numeric>
 
 static_assert(GGML_FV_STRIP_ROWS == FV_STRIP_ROWS && GGML_FV_GROUP_TOKENS == FV_GROUP_TOKENS &&
@@ -14,63 +16,48 @@ static_assert(int(GGML_FV_GELU) == FV_GELU && int(GGML_FV_SILU) == FV_SILU &&
 
 namespace fv {
 
-template <class T = float> T * row(const ggml_tensor * tensor, int64_t index = 0) {
-    return reinterpret_cast<T *>(static_cast<char *>(tensor->data) + index * tensor->nb[1]);
+template <class T = float> T * row(const ggml_tensor * tensor, int64_t i1 = 0, int64_t i2 = 0, int64_t i3 = 0) {
+    const size_t offset = i1 * tensor->nb[1] + i2 * tensor->nb[2] + i3 * tensor->nb[3];
+    return reinterpret_cast<T *>(static_cast<char *>(tensor->data) + offset);
+}
+
+// Rows are counted through all the outer dimensions.
+inline float * nth_row(const ggml_tensor * tensor, int index) {
+    const int n1 = int(tensor->ne[1]), n2 = int(tensor->ne[2]);
+    return index < n1 ? row(tensor, index) : row(tensor, index % n1, index / n1 % n2, index / n1 / n2);
 }
 
 inline size_t float_stride(const ggml_tensor * tensor) {
     return tensor->nb[1] / sizeof(float);
 }
 
-// Rows [first, first + n_rows) of matrix . x, for `count` inputs.
-template <int MOST_ROWS>
-void multiply_halves(const fv_kernels & kernels, const uint16_t * matrix, int length, int first, int n_rows,
-                     const float * x, size_t x_stride, int count, float * y, size_t y_stride) {
-    int32_t index[MOST_ROWS];
-    std::iota(index, index + MOST_ROWS, first);
-    const fv_half_rows rows = {matrix, size_t(length), index, n_rows, length};
-    for (int t = 0; t < count; t += FV_QUERIES) {
-        const int n_queries = std::min(FV_QUERIES, count - t);
-        float     products[MOST_ROWS][FV_QUERIES];
-        kernels.half_dot(&rows, x + t * x_stride, x_stride, n_queries, products[0]);
-        for (int q = 0; q < n_queries; ++q) {
-            for (int r = 0; r < n_rows; ++r) {
-                y[(t + q) * y_stride + first + r] = products[r][q];
-            }
-        }
-    }
+template <class T> T op_param(const ggml_tensor * node, int index) {
+    T value;
+    std::memcpy(&value, node->op_params + index, sizeof value);
+    return value;
 }
 
-struct op {
+inline fv_activation activation_of(const ggml_tensor * glu) {
+    return ggml_get_glu_op(glu) == GGML_GLU_OP_GEGLU ? FV_GELU : FV_SILU;
+}
+
+template <class F> void share_rows(team & threads, int64_t n_rows, F run) {
+    const int per_task = int(std::clamp<int64_t>(n_rows / threads.size, 1, 8));
+    threads.share(ceil_div(n_rows, per_task), [&](int task) {
+        for (int i = task * per_task; i < std::min<int64_t>(n_rows, (task + 1) * per_task); ++i) {
+            run(i);
+        }
+    });
+}
+
+// One of the operations that ggml-fv.h defines.
+struct own_op {
     const ggml_tensor *  out;
     const ggml_fv_params params;
     const int            n_tokens;
 
-    explicit op(const ggml_tensor * node) : out(node), params(ggml_fv_get_params(node)), n_tokens(int(node->ne[1])) {}
-
-    template <class F> void share_tokens(team & threads, F run) const {
-        const int per_task = std::clamp(n_tokens / threads.size, 1, 8);
-        threads.share(ceil_div(n_tokens, per_task), [&](int task) {
-            for (int t = task * per_task; t < std::min(n_tokens, (task + 1) * per_task); ++t) {
-                run(t);
-            }
-        });
-    }
-
-    // Every thread encodes so few inputs for itself, which saves a barrier.
-    bool inputs_are_private() const { return n_tokens <= 2; }
-
-    // Calls encode(t, owns_row). Only one thread owns each row.
-    template <class F> void encode_inputs(team & threads, F encode) const {
-        if (inputs_are_private()) {
-            for (int t = 0; t < n_tokens; ++t) {
-                encode(t, threads.thread == 0);
-            }
-        } else {
-            share_tokens(threads, [&](int t) { encode(t, true); });
-            threads.barrier();
-        }
-    }
+    explicit own_op(const ggml_tensor * node)
+        : out(node), params(ggml_fv_get_params(node)), n_tokens(int(node->ne[1])) {}
 };
 
 } // namespace fv

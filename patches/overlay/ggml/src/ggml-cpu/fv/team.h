@@ -1,4 +1,4 @@
-// How the threads of one run share scratch memory, split work and wait for each other.
+// How the threads share scratch memory, split work and wait for each other.
 #pragma once
 
 #include "idler.h"
@@ -62,23 +62,29 @@ class team {
 
     int last_tasks = 0; // in the last share, which holds an operation's main work
 
-    explicit team(scratch & memory)
-        : thread(memory.thread), size(memory.n_threads), counters(memory.shared<counter>(N_COUNTERS * size)) {}
+    struct alignas(FV_LINE) counter {
+        std::atomic<unsigned> value{0};
+    };
 
-    // One thread calls this, and ggml's own barrier follows, before anything else is used.
-    void reset() { std::uninitialized_value_construct_n(counters, N_COUNTERS * size); }
+    static constexpr int N_COUNTERS = 3; // for each thread
+
+    // All threads share the counters, which start at zero. One thread alone needs none.
+    team(counter * counters, int thread, int size) : thread(thread), size(size), counters(counters) {}
 
     int first_task(int n_tasks, int owner) const { return int(int64_t(n_tasks) * owner / size); }
 
-    // Each thread works through its own stretch of tasks, which keeps its reads sequential, then helps slower
+    // Each thread works through its own range of tasks, which keeps its reads sequential, then helps slower
     // threads with theirs. At most one call between two barriers.
     template <class F> void share(int n_tasks, F run) {
         last_tasks = n_tasks;
+        if (size == 1) {
+            return share_lightly(n_tasks, run);
+        }
         for (int i = 0; i < size; ++i) {
             const int owner = (thread + i) % size;
             const int first = first_task(n_tasks, owner), count = first_task(n_tasks, owner + 1) - first;
             auto &    taken = tasks_taken(phase, owner);
-            // A stretch of one task is not worth a trip to another core's cache.
+            // A range of one task is not worth a trip to another core's cache.
             if (count <= 1) {
                 if (i == 0 && count == 1) {
                     run(first);
@@ -125,11 +131,6 @@ class team {
     }
 
   private:
-    struct alignas(FV_LINE) counter {
-        std::atomic<unsigned> value;
-    };
-
-    static constexpr int    N_COUNTERS        = 3; // for each thread
     static constexpr int    GROUP             = 8;
     static constexpr size_t MOST_PREFETCHED   = 128 * 1024;
     static constexpr int    LINES_PER_BARRIER = 32;

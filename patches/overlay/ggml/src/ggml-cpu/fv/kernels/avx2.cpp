@@ -1,8 +1,6 @@
 #define FV_ISA FV_AVX2
 
-#include "block-batch-x86.h"
-#include "block-matmul-avx2.h"
 #include "lookup-avx2.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx2 = FV_KERNEL_TABLE("avx2", &lookup_kernels, &ggml_products, avx2_block_matmul);
+extern const fv_kernels fv_kernels_avx2 = FV_KERNEL_TABLE("avx2", &lookup_kernels);

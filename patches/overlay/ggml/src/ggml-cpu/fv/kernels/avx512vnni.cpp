@@ -1,6 +1,5 @@
 #define FV_ISA FV_AVX512VNNI
 
-#include "block-batch-x86.h"
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_avx512vnni = FV_KERNEL_TABLE("avx512vnni", nullptr, &ggml_products, block_matmul);
+extern const fv_kernels fv_kernels_avx512vnni = FV_KERNEL_TABLE("avx512vnni", nullptr);

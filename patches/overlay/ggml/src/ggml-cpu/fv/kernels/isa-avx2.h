@@ -18,8 +18,13 @@ FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
     keep_in_register(sums);
 }
 
+// Each lane's two products, added.
+FV_INLINE i32v multiply_words(i16v a, i16v b) {
+    return i32v(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+
 FV_INLINE i32v widen(accumulator sums) {
-    return i32v(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1)));
+    return multiply_words(i16v(sums), 1 + i16v{});
 }
 
 } // namespace

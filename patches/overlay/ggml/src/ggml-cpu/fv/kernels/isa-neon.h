@@ -20,6 +20,13 @@ FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
     sums.high = vmlal_high_s8(sums.high, int8x16_t(weights), int8x16_t(values));
 }
 
+// Straight into 32 bits, for weights of any size.
+FV_INLINE void dot(i32v & sums, u8v weights, u8v values) {
+    accumulator products = {};
+    dot(products, weights, values);
+    sums = i32v(vpadalq_s16(int32x4_t(sums), vpaddq_s16(products.low, products.high)));
+}
+
 FV_INLINE i32v widen(accumulator sums) {
     return i32v(vpaddq_s32(vpaddlq_s16(sums.low), vpaddlq_s16(sums.high)));
 }

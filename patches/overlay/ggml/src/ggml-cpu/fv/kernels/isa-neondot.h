@@ -10,14 +10,14 @@ constexpr bool DOT_TAKES_ANY_BYTE = false;
 constexpr int  TILE_STRIPS        = 1;
 constexpr int  TILE_INPUTS        = 6;
 
-using accumulator = int32x4_t;
+using accumulator = i32v;
 
 FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
-    sums = vdotq_s32(sums, int8x16_t(weights), int8x16_t(values));
+    sums = i32v(vdotq_s32(int32x4_t(sums), int8x16_t(weights), int8x16_t(values)));
 }
 
 FV_INLINE i32v widen(accumulator sums) {
-    return i32v(sums);
+    return sums;
 }
 
 } // namespace

@@ -15,6 +15,15 @@ FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
     return u8v(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(nibbles)));
 }
 
+FV_INLINE u8v repeat_byte(u8v lanes, int which) {
+    return u8v(vqtbl1q_u8(uint8x16_t(lanes), uint8x16_t(byte_of_lane(which))));
+}
+
+// Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.
+FV_INLINE f32v multiply_add(f32v a, f32v b, f32v added) {
+    return f32v(vfmaq_f32(float32x4_t(added), float32x4_t(a), float32x4_t(b)));
+}
+
 // How many of the two bounds each value is above.
 FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
     return u8v(-((values > low) + (values > high)));
@@ -47,15 +56,42 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(float32x4_t(values))));
 }
 
-// Sixteen bytes of each of LANES rows, as four vectors with four bytes of every row.
-FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)[4]) {
-    const uint32x4x2_t even = vzipq_u32(load<uint32x4_t>(from), load<uint32x4_t>(from + 2 * stride));
-    const uint32x4x2_t odd  = vzipq_u32(load<uint32x4_t>(from + stride), load<uint32x4_t>(from + 3 * stride));
+// Sixteen bytes of each of LANES rows.
+FV_INLINE void load_rows(const uint8_t * from, size_t stride, u8v (&rows)[4]) {
+    FV_UNROLL
+    for (int r = 0; r < 4; ++r) {
+        rows[r] = load<u8v>(from + r * stride);
+    }
+}
+
+FV_INLINE u8v repeat_sixteen(const void * from) {
+    return u8v(load<uint8x16_t>(from));
+}
+
+// Turns those into four vectors with four bytes of every row.
+FV_INLINE void transpose_quads(u8v (&quads)[4]) {
+    const uint32x4x2_t even = vzipq_u32(uint32x4_t(quads[0]), uint32x4_t(quads[2]));
+    const uint32x4x2_t odd  = vzipq_u32(uint32x4_t(quads[1]), uint32x4_t(quads[3]));
     FV_UNROLL
     for (int i = 0; i < 4; ++i) {
         quads[i] = u8v(vzipq_u32(even.val[i / 2], odd.val[i / 2]).val[i % 2]);
     }
 }
+
+// Bytes that are fractions of 256, read digit by digit.
+struct fractions {
+    uint8x16_t rest;
+
+    FV_INLINE explicit fractions(u8v bytes) : rest(uint8x16_t(bytes)) {}
+
+    FV_INLINE u8v take_digit(uint8_t base) {
+        const uint8x16_t bases = vdupq_n_u8(base);
+        const uint16x8_t low = vmull_u8(vget_low_u8(rest), vget_low_u8(bases)), high = vmull_high_u8(rest, bases);
+
+        rest = vmulq_u8(rest, bases);
+        return u8v(vuzp2q_u8(uint8x16_t(low), uint8x16_t(high)));
+    }
+};
 
 FV_INLINE float largest_lane(f32v values) {
     return vmaxvq_f32(float32x4_t(values));

@@ -22,6 +22,15 @@ FV_INLINE u8v lookup(const uint8_t * table, u8v nibbles) {
     return u8v(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(nibbles)));
 }
 
+FV_INLINE u8v repeat_byte(u8v lanes, int which) {
+    return u8v(_mm512_shuffle_epi8(__m512i(lanes), __m512i(byte_of_lane(which))));
+}
+
+// Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.
+FV_INLINE f32v multiply_add(f32v a, f32v b, f32v added) {
+    return f32v(_mm512_fmadd_ps(a, b, added));
+}
+
 // How many of the two bounds each value is above.
 FV_INLINE u8v count_above(i8v values, int8_t low, int8_t high) {
     const __m512i all  = __m512i(values);
@@ -56,18 +65,27 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
     store(to, _mm512_cvtps_ph(__m512(values), _MM_FROUND_TO_NEAREST_INT));
 }
 
-// Sixteen bytes of each of LANES rows, as four vectors with four bytes of every row.
-FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)[4]) {
-    __m512i rows[4];
+// Sixteen bytes of each of LANES rows. Each sixteen bytes of vector i hold a row whose number is i modulo 4.
+FV_INLINE void load_rows(const uint8_t * from, size_t stride, u8v (&rows)[4]) {
     FV_UNROLL
     for (int r = 0; r < 4; ++r) {
-        rows[r] = _mm512_broadcast_i32x4(load<__m128i>(from + r * stride));
+        __m512i four = _mm512_broadcast_i32x4(load<__m128i>(from + r * stride));
         FV_UNROLL
         for (int part = 1; part < 4; ++part) {
-            rows[r] = _mm512_mask_broadcast_i32x4(rows[r], uint16_t(15 << 4 * part),
-                                                  load<__m128i>(from + (r + 4 * part) * stride));
+            four = _mm512_mask_broadcast_i32x4(four, uint16_t(15 << 4 * part),
+                                               load<__m128i>(from + (r + 4 * part) * stride));
         }
+        rows[r] = u8v(four);
     }
+}
+
+FV_INLINE u8v repeat_sixteen(const void * from) {
+    return u8v(_mm512_broadcast_i32x4(load<__m128i>(from)));
+}
+
+// Turns those into four vectors with four bytes of every row.
+FV_INLINE void transpose_quads(u8v (&quads)[4]) {
+    const __m512i rows[4] = {__m512i(quads[0]), __m512i(quads[1]), __m512i(quads[2]), __m512i(quads[3])};
     const __m512i low[2]  = {_mm512_unpacklo_epi32(rows[0], rows[1]), _mm512_unpacklo_epi32(rows[2], rows[3])};
     const __m512i high[2] = {_mm512_unpackhi_epi32(rows[0], rows[1]), _mm512_unpackhi_epi32(rows[2], rows[3])};
 
@@ -76,6 +94,24 @@ FV_INLINE void load_transposed(const uint8_t * from, size_t stride, u8v (&quads)
     quads[2] = u8v(_mm512_unpacklo_epi64(high[0], high[1]));
     quads[3] = u8v(_mm512_unpackhi_epi64(high[0], high[1]));
 }
+
+// Bytes that are fractions of 256, read digit by digit.
+struct fractions {
+    __m512i low, high; // each in the upper half of a word
+
+    FV_INLINE explicit fractions(u8v bytes)
+        : low(_mm512_unpacklo_epi8(__m512i{}, __m512i(bytes))), high(_mm512_unpackhi_epi8(__m512i{}, __m512i(bytes))) {}
+
+    FV_INLINE u8v take_digit(uint8_t base) {
+        __m512i bases = _mm512_set1_epi16(base);
+        keep_in_register(bases); // or GCC multiplies by shifting and adding
+        const __m512i digits = _mm512_packus_epi16(_mm512_mulhi_epu16(low, bases), _mm512_mulhi_epu16(high, bases));
+
+        low  = _mm512_mullo_epi16(low, bases);
+        high = _mm512_mullo_epi16(high, bases);
+        return u8v(digits);
+    }
+};
 
 FV_INLINE float largest_lane(f32v values) {
     const __m256 eight = _mm256_max_ps(_mm512_castps512_ps256(values),

@@ -2,4 +2,4 @@
 
 #include "vector-kernels.h"
 
-extern const fv_kernels fv_kernels_neon = FV_KERNEL_TABLE("neon", nullptr, nullptr, block_matmul);
+extern const fv_kernels fv_kernels_neon = FV_KERNEL_TABLE("neon", nullptr);

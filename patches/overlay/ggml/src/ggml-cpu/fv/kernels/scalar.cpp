@@ -1,8 +1,10 @@
 // The plain twin of every vector kernel: what they are tested against, and what other CPUs run.
 #include "kernels.h"
+#include "scalar-formats.h"
 #include "table.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -17,10 +19,10 @@ float inverse_rms(const float * x, int n, float eps) {
     return 1.0f / std::sqrt(float(squares / n) + eps);
 }
 
-void rms_norm(const float * x, const float * gain, const float * residual, float eps, int n, float * y) {
+void rms_norm(const float * x, const float * weight, const float * residual, float eps, int n, float * y) {
     const float norm = inverse_rms(x, n, eps);
     for (int i = 0; i < n; ++i) {
-        y[i] = x[i] * norm * gain[i] + (residual ? residual[i] : 0.0f);
+        y[i] = x[i] * norm * (weight ? weight[i] : 1.0f) + (residual ? residual[i] : 0.0f);
     }
 }
 
@@ -51,32 +53,35 @@ template <fv_activation KIND> void gate_mul(const float * gate, const float * up
     }
 }
 
-void rotate(const float * x, const float * turn, int n, float * y) {
-    const int half = n / 2;
-    for (int i = 0; i < half; ++i) {
-        const float a = x[i], b = x[half + i];
-        y[i]        = a * turn[i] - b * turn[half + i];
-        y[half + i] = a * turn[half + i] + b * turn[i];
+void rope(const float * x, const float * table, int first, int second, float * y) {
+    const float a = x[first], b = x[second];
+    y[first]  = a * table[first] - b * table[second];
+    y[second] = a * table[second] + b * table[first];
+}
+
+void rope_halves(const float * x, const float * table, int n, float * y) {
+    for (int i = 0; i < n / 2; ++i) {
+        rope(x, table, i, n / 2 + i, y);
     }
 }
 
-uint16_t half_of(float value) {
-    const int   sign = std::signbit(value) ? 0x8000 : 0;
-    const float size = std::fabs(value);
-    if (!(size < 65520.0f)) {
-        return uint16_t(sign | (std::isnan(size) ? 0x7e00 : 0x7c00));
+void rope_pairs(const float * x, const float * table, int n, float * y) {
+    for (int i = 0; i < n; i += 2) {
+        rope(x, table, i, i + 1, y);
     }
-    // A mantissa that rounds up to 2048 carries into the exponent by itself.
-    const int exponent = size < 0x1p-14f ? -14 : std::ilogb(size);
-    return uint16_t(sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(size, 10 - exponent))));
 }
 
-float float_of(uint16_t half) {
-    const bool     finite = (half & 0x7c00) != 0x7c00;
-    const uint32_t bits   = uint32_t(half & 0x8000) << 16 | uint32_t(half & 0x7fff) << 13 | (finite ? 0 : 0x70000000);
-    float          value;
-    std::memcpy(&value, &bits, sizeof value);
-    return value * 0x1p112f;
+void hadamard(const float * x, int n, float * y) {
+    std::transform(x, x + n, y, [&](float value) { return value / std::sqrt(float(n)); });
+    for (int distance = 1; distance < n; distance *= 2) {
+        for (int i = 0; i < n; ++i) {
+            if (i & distance) {
+                const float a = y[i - distance], b = y[i];
+                y[i - distance] = a + b;
+                y[i]            = a - b;
+            }
+        }
+    }
 }
 
 void to_half(const float * x, int n, uint16_t * y) {
@@ -184,81 +189,6 @@ int index_select(const float * keys, int first, int n, float low, float high, in
     return count;
 }
 
-template <fv_block_type TYPE> int block_weight(const uint8_t * block, int i) {
-    if (TYPE == FV_Q8_0) {
-        return int8_t(block[2 + i]);
-    }
-    if (TYPE == FV_Q4_0) {
-        return (block[2 + i % 16] >> (i / 16 * 4) & 15) - 8;
-    }
-    return (block[6 + i % 16] >> (i / 16 * 4) & 15) + (block[2 + i / 8] >> (i % 8) & 1) * 16 - 16;
-}
-
-template <fv_block_type TYPE>
-void block_dot(const uint8_t * matrix, const int32_t * listed, int n_rows, int n_blocks, const fv_block_input * x,
-               const float * x_scales, float * y) {
-    for (int r = 0; r < n_rows; ++r) {
-        const uint8_t * block   = matrix + size_t(listed ? listed[r] : r) * n_blocks * FV_BLOCK_TYPE_BYTES[TYPE];
-        float           sums[8] = {};
-        for (int b = 0; b < n_blocks; ++b, block += FV_BLOCK_TYPE_BYTES[TYPE]) {
-            const float scale = float_of(uint16_t(block[0] | block[1] << 8)) * x_scales[b];
-            for (int lane = 0; lane < 8; ++lane) {
-                int sum = 0;
-                for (int i = 4 * lane; i < 4 * lane + 4; ++i) {
-                    sum += block_weight<TYPE>(block, i) * x[b].values[i];
-                }
-                sums[lane] = std::fma(scale, float(sum), sums[lane]);
-            }
-        }
-        y[r] = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-    }
-}
-
-template <fv_block_type TYPE>
-void block_batch(const uint8_t * matrix, int n_rows, int n_blocks, const fv_block_input * x, const float * x_scales,
-                 int n_inputs, float * y, size_t y_stride) {
-    for (int t = 0; t < n_inputs; ++t, x += n_blocks, x_scales += n_blocks) {
-        block_dot<TYPE>(matrix, nullptr, n_rows, n_blocks, x, x_scales, y + t * y_stride);
-    }
-}
-
-constexpr fv_ggml_products ggml_products = {{block_dot<FV_Q5_0>, block_dot<FV_Q8_0>},
-                                            {block_batch<FV_Q5_0>, block_batch<FV_Q8_0>}};
-
-void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
-    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES, q += FV_BLOCK_VALUES) {
-        float peak = FV_MIN_BLOCK_PEAK;
-        for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
-            peak = std::max(peak, std::fabs(x[i]));
-        }
-        scales[b] = {peak / 127, 0};
-        for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
-            q[i] = int8_t(std::lrint(x[i] * (127 / peak)));
-            scales[b].sum += FV_NIBBLE_BIAS * q[i];
-        }
-    }
-}
-
-template <fv_block_type TYPE>
-void block_matmul(const uint8_t * block, int n_rows, const fv_inputs * x, float * y, size_t y_stride, void *) {
-    const int n_blocks = x->cols / FV_BLOCK_VALUES;
-    for (int r = 0; r < n_rows; ++r) {
-        for (int b = 0; b < n_blocks; ++b, block += FV_BLOCK_TYPE_BYTES[TYPE]) {
-            int8_t weights[FV_BLOCK_VALUES];
-            for (int i = 0; i < FV_BLOCK_VALUES; ++i) {
-                weights[i] = int8_t(block_weight<TYPE>(block, i));
-            }
-            const float scale = float_of(uint16_t(block[0] | block[1] << 8));
-            for (int t = 0; t < x->count; ++t) {
-                const int8_t * values = x->values + size_t(t) * x->cols + b * FV_BLOCK_VALUES;
-                const int      sum    = std::inner_product(weights, weights + FV_BLOCK_VALUES, values, 0);
-                float &        output = y[t * y_stride + r];
-                output                = (b ? output : 0) + float(sum) * (scale * x->scales[t * n_blocks + b].step);
-            }
-        }
-    }
-}
-
 void half_dot(const fv_half_rows * rows, const float * queries, size_t query_stride, int n_queries, float * scores) {
     for (int r = 0; r < rows->count; ++r, scores += FV_QUERIES) {
         const uint16_t * row = rows->base + rows->index[r] * rows->stride;
@@ -272,18 +202,19 @@ void half_dot(const fv_half_rows * rows, const float * queries, size_t query_str
     }
 }
 
-void softmax(const float * scores, int n_rows, float scale, float * weights) {
-    const int n = n_rows * FV_QUERIES;
+void soft_cap(float * scores, int n_rows, float cap) {
+    std::transform(scores, scores + n_rows * FV_QUERIES, scores, [&](float x) { return cap * std::tanh(x); });
+}
+
+void exponentiate(float * scores, int n_rows, float * peaks, float * totals) {
     for (int q = 0; q < FV_QUERIES; ++q) {
-        float peak = -INFINITY, total = 0;
-        for (int i = q; i < n; i += FV_QUERIES) {
-            peak = std::max(peak, scores[i]);
+        peaks[q]  = -FLT_MAX;
+        totals[q] = 0;
+        for (int i = q; i < n_rows * FV_QUERIES; i += FV_QUERIES) {
+            peaks[q] = std::max(peaks[q], scores[i]);
         }
-        for (int i = q; i < n; i += FV_QUERIES) {
-            total += weights[i] = std::exp((scores[i] - peak) * scale);
-        }
-        for (int i = q; i < n; i += FV_QUERIES) {
-            weights[i] /= total;
+        for (int i = q; i < n_rows * FV_QUERIES; i += FV_QUERIES) {
+            totals[q] += scores[i] = std::exp(scores[i] - peaks[q]);
         }
     }
 }
@@ -300,6 +231,38 @@ void half_mix(const fv_half_rows * rows, const float * weights, int n_queries, f
     }
 }
 
+void blend(const float * x, float x_weight, float y_weight, int n, float * y) {
+    for (int i = 0; i < n; ++i) {
+        y[i] = y[i] * y_weight + x[i] * x_weight;
+    }
+}
+
+void q8_0_to_half(const uint8_t * blocks, int n, uint16_t * y) {
+    for (int i = 0; i < n; ++i) {
+        const uint8_t * block = blocks + i / FV_COLS<FV_Q8_0> * FV_BYTES<FV_Q8_0>;
+        y[i]                  = half_of(half_at(block) * float(decode<FV_Q8_0>(block, i % FV_COLS<FV_Q8_0>).integer));
+    }
+}
+
+void convolve(const float * const * columns, const float * weights, int n_taps, int n, float * y) {
+    for (int i = 0; i < n; ++i) {
+        y[i] = 0;
+        for (int tap = 0; tap < n_taps; ++tap) {
+            y[i] += columns[tap][i] * weights[tap * n + i];
+        }
+    }
+}
+
+void delta_rule(const fv_delta_token * token, int n_rows, int size, const float * from, float * to, float * y) {
+    for (int r = 0; r < n_rows; ++r, from += size, to += size) {
+        const float recalled = std::inner_product(from, from + size, token->key, 0.0f) * token->decay;
+        for (int i = 0; i < size; ++i) {
+            to[i] = from[i] * token->decay + token->key[i] * token->beta * (token->value[r] - recalled);
+        }
+        y[r] = std::inner_product(to, to + size, token->query, 0.0f) * token->scale;
+    }
+}
+
 uint32_t read_lines(const uint8_t * data, size_t n_lines) {
     uint32_t total = 0;
     for (size_t i = 0; i < n_lines * FV_LINE; i += sizeof total) {
@@ -312,4 +275,4 @@ uint32_t read_lines(const uint8_t * data, size_t n_lines) {
 
 } // namespace
 
-const fv_kernels fv_kernels_scalar = FV_KERNEL_TABLE("scalar", nullptr, &ggml_products, block_matmul);
+const fv_kernels fv_kernels_scalar = FV_KERNEL_TABLE("scalar", nullptr);

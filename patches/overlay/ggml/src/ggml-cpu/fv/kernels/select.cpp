@@ -74,10 +74,10 @@ const fv_kernels * fv_kernels_supported(int index) {
 
 const fv_kernels * fv_kernels_selected() {
     static const fv_kernels * const selected = [] {
-        const char * wanted = std::getenv("FV_KERNEL");
-        int          index  = 0;
-        while (wanted && *wanted && fv_kernels_supported(index) &&
-               std::strcmp(fv_kernels_supported(index)->name, wanted) != 0) {
+        const char * wanted   = std::getenv("FV_KERNEL");
+        const bool   is_named = wanted && *wanted && std::strcmp(wanted, "ggml") != 0;
+        int          index    = 0;
+        while (is_named && fv_kernels_supported(index) && std::strcmp(fv_kernels_supported(index)->name, wanted) != 0) {
             ++index;
         }
         return fv_kernels_supported(index);

@@ -11,8 +11,13 @@ constexpr int ROWS_AHEAD = 24;
 
 constexpr int LINE_HALVES = FV_LINE / sizeof(uint16_t);
 
+FV_INLINE const uint16_t * listed_row(const fv_half_rows & rows, int r) {
+    return rows.base + rows.index[smaller(r, rows.count - 1)] * rows.stride;
+}
+
+// Past the last row come the next ones.
 FV_INLINE const uint16_t * row_at(const fv_half_rows & rows, int r) {
-    return rows.base + rows.index[r < rows.count ? r : rows.count - 1] * rows.stride;
+    return r >= rows.count && rows.next ? listed_row(*rows.next, r - rows.count) : listed_row(rows, r);
 }
 
 template <int QUERIES, int ROWS>
@@ -20,7 +25,7 @@ FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * quer
     const uint16_t *row[ROWS], *next[ROWS], *ahead[ROWS];
     FV_UNROLL
     for (int r = 0; r < ROWS; ++r) {
-        row[r]   = row_at(rows, first + r);
+        row[r]   = listed_row(rows, first + r);
         next[r]  = row_at(rows, first + r + ROWS);
         ahead[r] = row_at(rows, first + r + ROWS_AHEAD);
     }
@@ -36,7 +41,7 @@ FV_INLINE void dot_tile(const fv_half_rows & rows, int first, const float * quer
             const f32v query = load<f32v>(queries + q * stride + i);
             FV_UNROLL
             for (int r = 0; r < ROWS; ++r) {
-                sums[r][q] += values[r] * query;
+                sums[r][q] = multiply_add(values[r], query, sums[r][q]);
             }
         }
     };
@@ -77,32 +82,48 @@ void half_dot(const fv_half_rows * listed, const float * queries, size_t query_s
 }
 
 // Combines the lanes that belong to the same query, and gives each of them the result.
-template <class F> FV_INLINE f32v fold_queries(f32v value, F combine) {
-    for (int i = FV_QUERIES; i < LANES; ++i) {
-        value[i % FV_QUERIES] = combine(value[i % FV_QUERIES], value[i]);
-    }
-    for (int i = FV_QUERIES; i < LANES; ++i) {
-        value[i] = value[i % FV_QUERIES];
+template <class V, class F> FV_INLINE V fold_queries(V value, F combine) {
+    FV_UNROLL
+    for (int distance = FV_QUERIES; distance < LANES; distance *= 2) {
+        value = combine(value, swap_lanes(value, distance));
     }
     return value;
 }
 
-void softmax(const float * scores, int n_rows, float scale, float * weights) {
-    const int   n      = n_rows * FV_QUERIES;
-    const float lowest = -__builtin_inff();
+// Calls change(scores) on whole vectors, so that a score's place in the list cannot change how it is rounded.
+template <class F> FV_INLINE void change_scores(float * scores, int n_rows, F change) {
+    for (int at = 0; at < n_rows * FV_QUERIES; at += LANES) {
+        store(scores + at, change(load<f32v>(scores + at)));
+    }
+}
 
-    f32v peaks = splat(lowest);
-    each_part(n, [&](auto part) FV_LAMBDA { peaks = larger(peaks, part.get(scores, lowest)); });
-    peaks = fold_queries(peaks, [](float a, float b) { return a > b ? a : b; });
+void soft_cap(float * scores, int n_rows, float cap) {
+    change_scores(scores, n_rows, [&](f32v x) FV_LAMBDA { return (1.0f - 2.0f / (exponential(x + x) + 1.0f)) * cap; });
+}
 
-    f32v totals = {};
-    each_part(n, [&](auto part) FV_LAMBDA {
-        const f32v weight = exponential((part.get(scores, lowest) - peaks) * scale);
-        totals += weight;
-        part.put(weights, weight);
+void exponentiate(float * scores, int n_rows, float * peaks, float * totals) {
+    constexpr float UNIT = 0x1p22f; // totals are summed as integers, so their order does not matter
+
+    for (int at = n_rows * FV_QUERIES; at % LANES != 0; ++at) {
+        scores[at] = -__builtin_inff();
+    }
+    f32v peak = splat(-__FLT_MAX__);
+    for (int at = 0; at < n_rows * FV_QUERIES; at += LANES) {
+        peak = larger(peak, load<f32v>(scores + at));
+    }
+    peak = fold_queries(peak, [](f32v a, f32v b) FV_LAMBDA { return larger(a, b); });
+
+    u32v total = {};
+    change_scores(scores, n_rows, [&](f32v x) FV_LAMBDA {
+        const f32v weight = exponential(x - peak);
+        total += u32v(weight * UNIT + ROUNDER) - u32v(splat(ROUNDER));
+        return weight;
     });
-    const f32v shares = 1.0f / fold_queries(totals, [](float a, float b) { return a + b; });
-    each_part(n, [&](auto part) FV_LAMBDA { part.put(weights, part.get(weights) * shares); });
+    total = fold_queries(total, [](u32v a, u32v b) FV_LAMBDA { return a + b; });
+    for (int q = 0; q < FV_QUERIES; ++q) {
+        peaks[q]  = peak[q];
+        totals[q] = float(total[q]) / UNIT;
+    }
 }
 
 // Rows mixed at a time: they stay in the first-level cache while every column passes, and the next ones are fetched.
@@ -134,7 +155,7 @@ FV_INLINE void mix_tile(const row_block & block, int at, float * y, size_t y_str
         for (int q = 0; q < QUERIES; ++q) {
             FV_UNROLL
             for (int v = 0; v < VECTORS; ++v) {
-                sums[q][v] += values[v] * block.weights[r * FV_QUERIES + q];
+                sums[q][v] = multiply_add(values[v], splat(block.weights[r * FV_QUERIES + q]), sums[q][v]);
             }
         }
     }
@@ -165,6 +186,25 @@ void half_mix(const fv_half_rows * listed, const float * weights, int n_queries,
                 });
             }
         });
+    }
+}
+
+void blend(const float * x, float x_weight, float y_weight, int n, float * y) {
+    for (int i = 0; i < n; i += LANES) {
+        store(y + i, multiply_add(load<f32v>(x + i), splat(x_weight), load<f32v>(y + i) * y_weight));
+    }
+}
+
+void q8_0_to_half(const uint8_t * block, int n, uint16_t * y) {
+    for (int col = 0; col < n; col += FV_COLS<FV_Q8_0>, block += FV_BYTES<FV_Q8_0>) {
+        uint16_t scales[LANES];
+        store(scales, load<uint16_t>(block) + u16h{});
+        const f32v scale = load_halves(scales);
+        FV_UNROLL
+        for (int i = 0; i < FV_COLS<FV_Q8_0>; i += LANES) {
+            const i32v values = i32v(load_bytes_widened(block + 2 + i) << 24) >> 24;
+            store_halves(y + col + i, __builtin_convertvector(values, f32v) * scale);
+        }
     }
 }
 

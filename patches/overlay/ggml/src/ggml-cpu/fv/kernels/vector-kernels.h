@@ -3,8 +3,10 @@
 
 #include "table.h"
 #include "vector-attention.h"
-#include "vector-blocks.h"
 #include "vector-codes.h"
+#include "vector-floats.h"
 #include "vector-index.h"
+#include "vector-matmul.h"
+#include "vector-recurrent.h"
 #include "vector-rows.h"
 #include "vector-ternary.h"

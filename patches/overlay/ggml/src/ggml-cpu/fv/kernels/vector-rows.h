@@ -1,4 +1,4 @@
-// Work on one row of floats: norms, quantising, activations and RoPE. Rows may have any length.
+// Work on one row of floats: norms, quantising, activations, RoPE and the Hadamard transform. Rows may have any length.
 #pragma once
 
 #include "isa.h"
@@ -78,10 +78,12 @@ FV_INLINE float inverse_rms(const float * x, int n, float eps) {
     return 1.0f / __builtin_sqrtf(sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3])) / float(n) + eps);
 }
 
-void rms_norm(const float * x, const float * gain, const float * residual, float eps, int n, float * y) {
+// It rounds after each operation, as a graph that does them apart would.
+void rms_norm(const float * x, const float * weight, const float * residual, float eps, int n, float * y) {
     const float norm = inverse_rms(x, n, eps);
     each_part(n, [&](auto part) FV_LAMBDA {
-        part.put(y, part.get(x) * norm * part.get(gain) + (residual ? part.get(residual) : f32v{}));
+        const f32v normed = unfused(weight ? part.get(x) * norm * part.get(weight) : part.get(x) * norm);
+        part.put(y, residual ? normed + part.get(residual) : normed);
     });
 }
 
@@ -118,26 +120,6 @@ fv_row_scale quantize(const float * x, int n, bool with_norm, int cols, int8_t *
     return {step, int32_t(sum)};
 }
 
-void quantize_blocks(const float * x, int n_blocks, int8_t * q, fv_row_scale * scales) {
-    for (int b = 0; b < n_blocks; ++b, x += FV_BLOCK_VALUES, q += FV_BLOCK_VALUES) {
-        f32v peaks = splat(FV_MIN_BLOCK_PEAK);
-        FV_UNROLL
-        for (int at = 0; at < FV_BLOCK_VALUES; at += LANES) {
-            peaks = larger(peaks, magnitude(load<f32v>(x + at)));
-        }
-        const float peak = largest_lane(peaks), per_step = 127 / peak;
-
-        f32v sums = {};
-        FV_UNROLL
-        for (int at = 0; at < FV_BLOCK_VALUES; at += LANES) {
-            const f32v rounded = unfused(load<f32v>(x + at) * per_step) + ROUNDER;
-            sums += rounded - ROUNDER;
-            store_bytes_narrowed(q + at, i32v(u32v(rounded) - u32v(splat(ROUNDER))));
-        }
-        scales[b] = {peak * (1.0f / 127), FV_NIBBLE_BIAS * int32_t(sum_lanes(sums))};
-    }
-}
-
 template <fv_activation KIND> void gate_mul(const float * gate, const float * up, int n, float * y) {
     each_part(n, [&](auto part) FV_LAMBDA {
         const f32v g = part.get(gate);
@@ -151,13 +133,42 @@ template <fv_activation KIND> void gate_mul(const float * gate, const float * up
     });
 }
 
-void rotate(const float * x, const float * turn, int n, float * y) {
+void rope_halves(const float * x, const float * table, int n, float * y) {
     const int half = n / 2;
     each_part(half, [&](auto part) FV_LAMBDA {
-        const f32v a = part.get(x), b = part.get(x + half), cosine = part.get(turn), sine = part.get(turn + half);
+        const f32v a = part.get(x), b = part.get(x + half), cosine = part.get(table), sine = part.get(table + half);
         part.put(y, a * cosine - b * sine);
         part.put(y + half, a * sine + b * cosine);
     });
+}
+
+void rope_pairs(const float * x, const float * table, int n, float * y) {
+    const i32v is_first = (lane_numbers() & 1) == 0;
+    each_part(n, [&](auto part) FV_LAMBDA {
+        const f32v values = part.get(x), own = part.get(table), other = swap_lanes(own, 1);
+        part.put(y, values * (is_first ? own : other) + swap_lanes(values, 1) * (is_first ? -other : own));
+    });
+}
+
+void hadamard(const float * x, int n, float * y) {
+    const float scale = 1.0f / __builtin_sqrtf(float(n));
+    for (int i = 0; i < n; i += LANES) {
+        f32v values = unfused(load<f32v>(x + i) * scale);
+        FV_UNROLL
+        for (int distance = 1; distance < LANES; distance *= 2) {
+            const f32v signs = (lane_numbers() & distance) == 0 ? splat(1) : splat(-1);
+            values           = multiply_add(values, signs, swap_lanes(values, distance));
+        }
+        store(y + i, values);
+    }
+    for (int distance = LANES; distance < n; distance *= 2) {
+        for (int pair = 0; pair < n / 2; pair += LANES) {
+            float *    first = y + pair + (pair & -distance);
+            const f32v a = load<f32v>(first), b = load<f32v>(first + distance);
+            store(first, a + b);
+            store(first + distance, a - b);
+        }
+    }
 }
 
 void to_half(const float * x, int n, uint16_t * y) {

@@ -13,10 +13,6 @@ FV_INLINE size_t span_end(size_t col, size_t cols, size_t span) {
     return DOT_IS_NARROW && col + span < cols ? col + span : cols;
 }
 
-FV_INLINE u8v triple(u8v value) {
-    return value + value + value;
-}
-
 // A 1.6-bit byte is a base-3 fraction of 256: its leading digit is 3 * byte / 256, and tripling drops that digit.
 // Calls use(quad, part, fraction + BIAS) for the sixteen groups of four columns in a block. Tripling keeps a BIAS
 // of 128, which is what signed comparisons want.

@@ -8,11 +8,13 @@
 #include "kernels.h"
 
 #include <cstring>
+#include <initializer_list>
 
 #define FV_INLINE inline __attribute__((always_inline))
 #define FV_OUT_OF_LINE __attribute__((noinline))
 #define FV_LAMBDA __attribute__((always_inline))
 #define FV_UNROLL _Pragma("GCC unroll 32")
+#define FV_ROLLED _Pragma("GCC unroll 1")
 
 namespace {
 
@@ -27,6 +29,7 @@ typedef int16_t  i16v __attribute__((vector_size(WIDTH)));
 typedef uint32_t u32v __attribute__((vector_size(WIDTH)));
 typedef int32_t  i32v __attribute__((vector_size(WIDTH)));
 typedef float    f32v __attribute__((vector_size(WIDTH)));
+typedef uint16_t u16h __attribute__((vector_size(WIDTH / 2))); // one for each lane
 
 template <class V> FV_INLINE V load(const void * from) {
     V value;
@@ -40,6 +43,42 @@ template <class V> FV_INLINE void store(void * to, V value) {
 
 FV_INLINE f32v splat(float value) {
     return value - f32v{};
+}
+
+FV_INLINE int smaller(int a, int b) {
+    return a < b ? a : b;
+}
+
+FV_INLINE i32v lane_numbers() {
+    i32v numbers = {};
+    FV_UNROLL
+    for (int i = 0; i < LANES; ++i) {
+        numbers[i] = i;
+    }
+    return numbers;
+}
+
+// Lane i takes lane i ^ distance. With a constant distance this is one shuffle.
+template <class V> FV_INLINE V swap_lanes(V value, int distance) {
+#ifdef __clang__
+    V swapped = {};
+    FV_UNROLL
+    for (int i = 0; i < LANES; ++i) {
+        swapped[i] = value[i ^ distance];
+    }
+    return swapped;
+#else
+    return __builtin_shuffle(value, lane_numbers() ^ distance);
+#endif
+}
+
+// For a byte shuffle within sixteen bytes: every byte of a lane takes that lane's byte `which`.
+FV_INLINE u8v byte_of_lane(int which) {
+    return u8v(u32v((lane_numbers() & 3) * 4 + which) * 0x01010101);
+}
+
+FV_INLINE u8v triple(u8v value) {
+    return value + value + value;
 }
 
 // Four consecutive inputs, repeated for every row of a strip.
@@ -59,9 +98,23 @@ template <class V> FV_INLINE void keep_in_register([[maybe_unused]] V & value) {
 #endif
 }
 
+// Keeps what uses `address` from being moved ahead of what makes `value`. It costs no instruction.
+FV_INLINE void wait_for([[maybe_unused]] u8v value, [[maybe_unused]] uintptr_t & address) {
+#if defined(__AVX2__) && !defined(FV_EMULATED)
+    asm("" : "+r"(address) : "v"(value));
+#elif defined(__aarch64__)
+    asm("" : "+r"(address) : "w"(value));
+#endif
+}
+
 // Leaves the registers to what is used more often.
 template <class T> FV_INLINE void keep_in_memory(T & value) {
     asm("" : "+m"(value));
+}
+
+// Stops the compiler from holding what a loop stores in spilled registers, which only copies it twice more.
+FV_INLINE void forget_memory() {
+    asm volatile("" : : : "memory");
 }
 
 // Rounds a product before it is added to, which compilers otherwise do at some settings and not at others.

@@ -1,0 +1,88 @@
+// The matmul of f32, f16 and bf16 rows. Each output has one vector of sums, in any tile, so the batch changes no bit.
+#pragma once
+
+#include "vector-rows.h"
+
+namespace {
+
+constexpr int FLOAT_ROWS = 4; // that sum_each finishes together
+
+template <fv_type TYPE> FV_INLINE f32v load_weights(const uint8_t * from) {
+    if constexpr (TYPE == FV_F16) {
+        return load_halves(reinterpret_cast<const uint16_t *>(from));
+    } else if constexpr (TYPE == FV_BF16) {
+        return f32v(u32v(load_shorts_widened(reinterpret_cast<const int16_t *>(from))) << 16);
+    } else {
+        return load<f32v>(from);
+    }
+}
+
+template <fv_type TYPE, int INPUTS, bool FETCHES>
+FV_OUT_OF_LINE void float_tile(const fv_matmul_task & task, int first_row, int first_input) {
+    constexpr int BYTES = FV_BYTES<TYPE>;
+
+    const size_t    stride = task.row_stride, input_stride = task.input_stride / sizeof(float), cols = task.n_blocks;
+    const uint8_t * rows   = task.rows + first_row * stride;
+    const float *   inputs = reinterpret_cast<const float *>(task.inputs) + first_input * input_stride;
+
+    f32v       sums[INPUTS][FLOAT_ROWS] = {};
+    const auto add                      = [&](auto values_of, auto weights_of) FV_LAMBDA {
+        f32v values[INPUTS];
+        FV_UNROLL
+        for (int t = 0; t < INPUTS; ++t) {
+            values[t] = values_of(inputs + t * input_stride);
+        }
+        FV_UNROLL
+        for (int r = 0; r < FLOAT_ROWS; ++r) {
+            f32v weights = weights_of(rows + r * stride);
+            keep_in_register(weights);
+            FV_UNROLL
+            for (int t = 0; t < INPUTS; ++t) {
+                sums[t][r] = multiply_add(weights, values[t], sums[t][r]);
+            }
+        }
+    };
+    size_t col = 0;
+    for (; col + LANES <= cols; col += LANES) {
+        FV_UNROLL
+        for (int at = 0; at < (FETCHES ? FLOAT_ROWS * LANES * BYTES : 0); at += FV_LINE) {
+            prefetch(rows, FLOAT_ROWS * (stride + col * BYTES) + FV_PREFETCH_BYTES / 2 + at);
+        }
+        add([&](const float * x) FV_LAMBDA { return load<f32v>(x + col); },
+            [&](const uint8_t * row) FV_LAMBDA { return load_weights<TYPE>(row + col * BYTES); });
+    }
+    if (col < cols) {
+        add([&](const float * x) FV_LAMBDA { return row_part<false>{int(col), int(cols - col)}.get(x); },
+            [&](const uint8_t * row) FV_LAMBDA {
+                alignas(WIDTH) uint8_t padded[LANES * BYTES] = {};
+                std::memcpy(padded, row + col * BYTES, (cols - col) * BYTES);
+                return load_weights<TYPE>(padded);
+            });
+    }
+    FV_UNROLL
+    for (int t = 0; t < INPUTS; ++t) {
+        sum_each(sums[t][0], sums[t][1], sums[t][2], sums[t][3],
+                 task.y + (first_input + t) * task.y_stride + first_row);
+    }
+}
+
+template <fv_type TYPE> void multiply_floats(const fv_matmul_task * task) {
+    for (int t = 0; t < task->n_inputs; t += FLOAT_TILE) {
+        with_constant<FLOAT_TILE>(smaller(FLOAT_TILE, task->n_inputs - t), [&](auto count) FV_LAMBDA {
+            constexpr int INPUTS = decltype(count)::value;
+            for (int r = 0; r < task->n_rows; r += FLOAT_ROWS) {
+                (t == 0 ? float_tile<TYPE, INPUTS, true> : float_tile<TYPE, INPUTS, false>)(*task, r, t);
+            }
+        });
+    }
+}
+
+void copy_floats(const float * x, int n, void * encoded) {
+    std::memcpy(encoded, x, n * sizeof(float));
+}
+
+template <fv_type TYPE> constexpr fv_matmul_kernels float_kernels() {
+    return {sizeof(float), copy_floats, multiply_floats<TYPE>};
+}
+
+} // namespace

@@ -68,7 +68,7 @@ def extend(
         extended = _with_rows(checkpoint, _pieces(words, vocabulary), vector)
     else:
         extended = _with_codes(checkpoint, words, vocabulary, donor, vector, word_prior)
-    # Where each stretch of text gets a space, a word is found after that, or one would follow it.
+    # Where each fragment of text gets a space, a word is found after that, or one would follow it.
     new_ids = range(len(vocabulary.tokens), len(vocabulary.tokens) + len(words))
     larger = replace(
         vocabulary,

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from .formats import index_file, prior
 from .formats.frozen_types import FV_CODE, Ternary, signs
 from .formats.gguf_file import GgufFile
 from .formats.index_file import IndexInfo
+from .formats.kernel_types import BODIES, kernels_for
 from .formats.types import ARCHITECTURE, MATRICES, Array
 
 
@@ -44,9 +45,10 @@ class ModelInfo:
     tensors: tuple[TensorInfo, ...]
     index: IndexInfo | None = None  # the code index that the runtime would try
     family: str | None = None  # for another project's file, its architecture
-    body: str = "float"  # or "ternary"
+    body: str = "float"  # or "ternary", or "binary"
     vocabulary: str = "learned"  # or "codes"
     donor: str | None = None  # the model that the codes came from
+    kernels: dict[str, str] = field(default_factory=dict)  # for each type of matrix, "tuned" or "ggml"
 
 
 def design_of(file: GgufFile) -> Design:
@@ -68,6 +70,10 @@ def part_of(name: str) -> str:
     return "norms" if name.endswith("norm.weight") or name.startswith("rope_freqs.") else "body"
 
 
+def _is_only_looked_up(name: str, file: GgufFile) -> bool:
+    return name == "token_embd.weight" and "output.weight" in file.tensors
+
+
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
     """Describes a GGUF. Tensors are read only to see whether its index, if it has one, fits."""
     file = GgufFile(Path(model))
@@ -82,16 +88,18 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
     size = file.path.stat().st_size
     parts["header"] = size - parts.total()
     design = design_of(file)
+    body_type = body_types.most_common(1)[0][0] if body_types else "none"
+    multiplied = {t.type for t in tensors if len(t.shape) > 1 and not _is_only_looked_up(t.name, file)}
     index_path = None if design.has_codes else index_file.find(file.path)
     return ModelInfo(
         path=str(file.path),
         name=file.metadata.get("general.name"),
         license=file.metadata.get("general.license"),
         source_url=file.metadata.get("general.source.repo_url"),
-        arm=design.arm,
+        arm=None if body_type in BODIES else design.arm,
         architecture=file.architecture,
         format_version=file.value("format_version") if file.is_ours else None,
-        body_type=body_types.most_common(1)[0][0] if body_types else "none",
+        body_type=body_type,
         vocabulary_size=file.vocabulary_size,
         code_bits=file.value("code_bits") if design.has_codes else None,
         width=file.value("embedding_length"),
@@ -102,9 +110,10 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         tensors=tensors,
         index=index_file.describe(index_path, file) if index_path else None,
         family=_family_of(file),
-        body=design.body,
+        body=BODIES.get(body_type, design.body),
         vocabulary=design.vocabulary,
         donor=file.metadata.get("general.base_model.0.name") if design.has_codes else None,
+        kernels=kernels_for(multiplied),
     )
 
 

@@ -89,9 +89,9 @@ def plot_curves(path: Path, runs: Sequence[Curves]) -> None:
     training, validation = figure.subplots(1, 2, sharex=True, sharey=True)
     lines = []
     for run, style in zip(runs, _line_styles([run.arm for run in runs]), strict=True):
-        # Means over stretches of steps, since single batches are too noisy to compare.
+        # Means over groups of steps, since single batches are too noisy to compare.
         points = np.array_split(np.array(list(run.training.items()), float), min(len(run.training), 100))
-        training.plot(*np.transpose([stretch.mean(0) for stretch in points]), **style)
+        training.plot(*np.transpose([group.mean(0) for group in points]), **style)
         lines += validation.plot(list(run.validation), list(run.validation.values()), marker="o", markersize=5, **style)
     training.set(title="Training", xlabel="Step", ylabel="Loss, nats a token")
     validation.set(title="Validation", xlabel="Step")

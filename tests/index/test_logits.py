@@ -28,14 +28,13 @@ def test_architectures(indexed, architecture):
     check(indexed(architecture), 1e-5)
 
 
-@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL"])
+@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL", "Q2_0", "IQ4_XS"])
 @pytest.mark.slow
 def test_types(indexed, kind):
-    # ggml repacks the last three on most CPUs, and then adds in another order.
     check(indexed("llama", kind), 1e-4)
 
 
-def test_a_tied_head_that_ggml_repacks(indexed):
+def test_a_tied_head(indexed):
     check(indexed("gemma2", "Q4_0"), 1e-4)
 
 
@@ -46,12 +45,11 @@ def test_small_batches(indexed, batch):
 
 @pytest.mark.parametrize("batch", [1, 2, 13])
 @pytest.mark.parametrize("kind", ["Q8_0", "Q5_0"])
-def test_every_kernel_leaves_the_states_their_bits(tools, indexed, monkeypatch, kind, batch):
+def test_every_kernel_gives_the_plain_heads_bits(tools, indexed, monkeypatch, kind, batch):
     model = indexed("bitnet", kind)
-    is_repacked = "neon" in native_variants(tools)
     for variant in native_variants(tools):
         monkeypatch.setenv("FV_KERNEL", variant)
-        check(model, 1e-4 if is_repacked else 0, batch=batch)
+        check(model, 0, batch=batch)
 
 
 def test_the_number_of_threads_changes_nothing(indexed):

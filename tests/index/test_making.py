@@ -130,8 +130,9 @@ def test_inspect_shows_an_index_and_whether_it_fits(copied):
 
 @pytest.mark.slow
 def test_bench_shows_an_indexed_model_beside_its_plain_self(stock_tools, indexed):
-    plain, faster = json.loads(fv("bench", indexed(), "-r", 1, "--json").stdout)["models"]
+    plain, ours, faster = json.loads(fv("bench", indexed(), "-r", 1, "--json").stdout)["models"]
     assert (plain["build"], plain["index"]) == ("stock", None)
+    assert (ours["build"], ours["index"]) == ("patched", None)
     assert (faster["build"], faster["index"]) == ("patched", str(index_of(indexed())))
     extra = faster["file_size"]["median"] - plain["file_size"]["median"]
     assert extra == pytest.approx(index_of(indexed()).stat().st_size / 1e6)

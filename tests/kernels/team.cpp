@@ -9,22 +9,15 @@
 int main(int, char ** argv) {
     const int n_threads = std::atoi(argv[1]), n_phases = 60, most_tasks = 5 * n_threads;
 
-    fv::scratch measured = {0, 0, n_threads};
-    (void)fv::team(measured);
+    std::vector<fv::team::counter> counters(fv::team::N_COUNTERS * n_threads);
 
-    std::vector<char> memory(measured.next + FV_LINE);
-    std::vector<int>  done[2] = {std::vector<int>(most_tasks), std::vector<int>(most_tasks)};
-    std::atomic<int>  runs{0}, faults{0};
+    std::vector<int> done[2] = {std::vector<int>(most_tasks), std::vector<int>(most_tasks)};
+    std::atomic<int> runs{0}, faults{0};
 
-    const auto team_of = [&](int thread) {
-        fv::scratch scratch = {reinterpret_cast<uintptr_t>(memory.data()), thread, n_threads};
-        return fv::team(scratch);
-    };
-    team_of(0).reset();
     std::vector<std::thread> threads;
     for (int thread = 0; thread < n_threads; ++thread) {
         threads.emplace_back([&, thread] {
-            fv::team team = team_of(thread);
+            fv::team team(counters.data(), thread, n_threads);
             for (int phase = 1; phase <= n_phases; ++phase) {
                 const int n_tasks = 1 + phase * 7 % most_tasks;
                 team.share(n_tasks, [&](int task) {

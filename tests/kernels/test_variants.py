@@ -5,12 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
-from frozen_vocab.building.series import Series
 from support.commands import run
-from support.kernels import native_variants
+from support.kernels import KERNELS, native_variants
 
 HERE = Path(__file__).parent
-KERNELS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/kernels"
 FLAGS = dict(re.findall(r"^ +fv_add_variant\((\w+) *(.*)\)", (KERNELS / "CMakeLists.txt").read_text(), re.M))
 COMMON = ["-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-ffp-contract=fast", f"-I{KERNELS}"]
 SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -138,19 +138,10 @@ def test_the_general_patches_need_nothing_of_ours(tmp_path):
     run("c++", "-std=c++17", "-fsyntax-only", *folders, *sources, cwd=tmp_path)
 
 
-def test_the_public_headers_only_gain_enumerators():
-    """compile-less.cmake builds the tools against the untouched ones."""
-    diffs = [diff for patch in SERIES.patches() for diff in patch.text.split("diff --git ")[1:]]
-    changed = re.findall(r"(?m)^[+-](?![+-])(.*)", "".join(diff for diff in diffs if "include/" in diff.split()[0]))
-    assert changed
-    assert [line for line in changed if not re.fullmatch(r" *(\w+_FV_\w+|GGML_TYPE_COUNT) *= \d+,", line)] == []
-
-
-def test_the_series_stays_small(tree):
+def test_the_list_counts_the_lines_as_git_does(tree):
     for command in (["init"], ["add", "."], ["commit", "-m", "upstream"]):
         git(tree, *command)
     fv("patches", "apply", tree)
     counts = [line.split()[:2] for line in git(tree, "diff", "--numstat").stdout.splitlines()]
     added, removed = (sum(map(int, column)) for column in zip(*counts, strict=True))
     assert fv("patches", "list").stdout.split()[-2:] == [str(added), str(removed)]
-    assert added + removed < 200

@@ -1,5 +1,6 @@
-"""The patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
+"""With FV_KERNEL=ggml the patches change nothing for an ordinary model, and stock llama.cpp refuses ours."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from support.tiny import TOKENS
 
 pytestmark = pytest.mark.slow
 
+WITH_GGML = os.environ | {"FV_KERNEL": "ggml"}
 SAMPLING = {
     "default": {},
     "greedy": {"temperature": 0},
@@ -34,7 +36,7 @@ SAMPLING = {
 def servers(tools, stock_tools, real_gguf):
     flags = ["-c", 512, "-np", 1]
     with (
-        serving(tools, real_gguf("smollm"), flags) as patched,
+        serving(tools, real_gguf("smollm"), flags, environment=WITH_GGML) as patched,
         serving(stock_tools, real_gguf("smollm"), flags) as stock,
     ):
         yield patched, stock
@@ -51,7 +53,7 @@ def test_the_same_seed_gives_the_same_tokens(servers, settings):
 
 def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
     flags = ["-m", real_gguf("gemma"), "-p", "The water cycle", "-n", 24, "--seed", 3, "-c", 256, "-no-cnv", "-v"]
-    patched, stock = (run(folder / "llama-completion", *flags) for folder in (tools, stock_tools))
+    patched, stock = (run(folder / "llama-completion", *flags, env=WITH_GGML) for folder in (tools, stock_tools))
     assert len(stock.stdout) > 50
     assert patched.stdout.rstrip() == stock.stdout.rstrip()
 

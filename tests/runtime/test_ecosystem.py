@@ -205,8 +205,9 @@ def test_two_contexts_in_one_process(tools, tiny_gguf, indexed):
 def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path):
     models = [tiny_gguf("A"), tiny_gguf("C")]
     report = json.loads(fv("bench", *models, "-r", 2, "--json", "--plot", tmp_path / "plot.png").stdout)
-    first, second = report["models"]
-    assert (first["build"], second["build"]) == ("stock", "patched")
+    first, ours, second = report["models"]
+    assert [model["build"] for model in report["models"]] == ["stock", "patched", "patched"]
+    assert (ours["model"], ours["index"]) == (first["model"], None)
     assert {"cpu", "kernel", "threads", "commit"} <= report.keys()
     for key in ("decode", "prefill", "generation", "first_token", "peak_memory"):
         assert second[key]["ratio"] == pytest.approx(np.mean(np.divide(second[key]["runs"], first[key]["runs"])))
@@ -228,7 +229,7 @@ def test_bench_takes_another_build_as_a_column(stock_tools, tiny_gguf, tmp_path)
             "bench", tiny_gguf("A"), tiny_gguf("C"), "-r", 1, "--against", tmp_path, "--only", "generation", "--json"
         ).stdout
     )
-    assert [model["build"] for model in report["models"]] == ["stock", str(tmp_path), "patched"]
+    assert [model["build"] for model in report["models"]] == ["stock", str(tmp_path), "patched", "patched"]
     assert report["models"][1]["decode"]["median"] > 0
     assert report["models"][1]["generation"] is None
     assert "holds no llama-bench" in refusal("bench", tiny_gguf("A"), "--against", tiny_gguf("A").parent)

@@ -2,10 +2,18 @@
 
 import ctypes
 import itertools
+import re
 
 import numpy as np
+from frozen_vocab.building.series import Series
 
 _POINTER = ctypes.c_void_p
+KERNELS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/kernels"
+FORMATS = re.findall(r'{FV_\w+, "(\w+)", \d+, \d+}', (KERNELS / "formats.h").read_text())
+
+
+class MatmulKernels(ctypes.Structure):
+    _fields_ = (("input_bytes", ctypes.c_int), ("encode", _POINTER), ("multiply", _POINTER))
 
 
 class Table(ctypes.Structure):
@@ -15,12 +23,14 @@ class Table(ctypes.Structure):
         ("name", ctypes.c_char_p),
         *((name, _POINTER) for name in ("rms_norm", "quantize")),
         ("gate_mul", _POINTER * 3),
-        *((name, _POINTER) for name in ("rotate", "to_half")),
+        *((name, _POINTER) for name in ("rope_halves", "rope_pairs", "to_half", "hadamard")),
         ("ternary_dot", _POINTER * 2),
         ("one_pass_batch", ctypes.c_int),
         ("ternary_unpack", _POINTER * 2),
         *((name, _POINTER) for name in ("digit_matmul", "code_logits", "index_estimates", "index_select")),
-        *((name, _POINTER) for name in ("half_dot", "softmax", "half_mix")),
+        *((name, _POINTER) for name in ("half_dot", "soft_cap", "exponentiate", "half_mix", "blend")),
+        *((name, _POINTER) for name in ("q8_0_to_half", "convolve", "delta_rule", "read", "lookup")),
+        ("matmul", MatmulKernels * len(FORMATS)),
     )
 
 
@@ -39,6 +49,22 @@ class HalfRows(ctypes.Structure):
         ("index", _POINTER),
         ("count", ctypes.c_int),
         ("length", ctypes.c_int),
+        ("next", _POINTER),
+    )
+
+
+class MatmulTask(ctypes.Structure):
+    _fields_ = (
+        ("rows", _POINTER),
+        ("row_stride", ctypes.c_size_t),
+        ("n_rows", ctypes.c_int),
+        ("n_blocks", ctypes.c_int),
+        ("inputs", _POINTER),
+        ("input_stride", ctypes.c_size_t),
+        ("n_inputs", ctypes.c_int),
+        ("y", _POINTER),
+        ("y_stride", ctypes.c_size_t),
+        ("scratch", _POINTER),
     )
 
 

@@ -1,7 +1,6 @@
 """Compares models in alternating runs, so that a machine's drift falls on all of them alike."""
 
 import collections
-import itertools
 import math
 import shutil
 import statistics
@@ -13,10 +12,11 @@ from typing import Any
 from .. import __version__
 from ..building.build import Build
 from ..errors import FrozenVocabError, first_line
+from ..formats.kernel_types import FORK_ONLY_TYPES
 from ..inspection import ModelInfo, inspect, part_of
 from ..machine import cpu_name
 from ..progress import log, progress
-from .measures import DEPTH, GENERATED_TOKENS, STREAMS, Subject, kernel_rates
+from .measures import DEPTH, GENERATED_TOKENS, GREATER_DEPTH, SMALL_BATCH, STREAMS, Subject, kernel_rates
 from .suites import SUITES
 
 
@@ -25,6 +25,7 @@ class Measure:
     label: str
     unit: str
     take: Callable[[Subject], float]
+    context: int = 0  # that it needs
 
 
 MEASURES = {
@@ -36,7 +37,16 @@ MEASURES = {
     "peak_memory": Measure("peak memory", "MB", Subject.peak_memory),
 }
 FULL_MEASURES = MEASURES | {
-    "decode_at_depth": Measure(f"decode at depth {DEPTH:,}", "tok/s", Subject.decode_at_depth),
+    "decode_at_depth": Measure(
+        f"decode at depth {DEPTH:,}", "tok/s", lambda s: s.decode_at_depth(DEPTH), DEPTH + GENERATED_TOKENS
+    ),
+    "decode_at_2048": Measure(
+        f"decode at depth {GREATER_DEPTH:,}",
+        "tok/s",
+        lambda s: s.decode_at_depth(GREATER_DEPTH),
+        GREATER_DEPTH + GENERATED_TOKENS,
+    ),
+    "small_batch": Measure(f"batches of {SMALL_BATCH}", "tok/s", Subject.small_batches),
     "server_generation": Measure("server generation", "tok/s", Subject.server_generation),
     "streams": Measure(f"{STREAMS} streams", "tok/s", Subject.streams),
 }
@@ -53,7 +63,7 @@ class _Column:
 
     def take(self, key: str, measure: Measure) -> None:
         """Another project's tools may lack a flag, and a short context may end before the depth."""
-        may_fail = self.is_foreign or (key == "decode_at_depth" and self.info.context < DEPTH + GENERATED_TOKENS)
+        may_fail = self.is_foreign or self.info.context < measure.context
         if key in self.skipped or (self.is_foreign and key == "first_token_patched"):
             return
         try:
@@ -71,18 +81,23 @@ class _Column:
 
 def _columns(infos: list[ModelInfo], threads: int, use_stock: bool, others: Sequence[Path]) -> Iterator[_Column]:
     patched, stock = Build(), Build(stock=True)
-    baseline = stock if use_stock and stock.is_finished() else patched
-    if use_stock and baseline is patched and any(map(_runs_on_stock, infos)):
-        log.warning("Ordinary models run on the patched build. For the true baseline, run `fv build --stock`.")
+    if use_stock and not stock.is_finished() and any(map(_runs_on_stock, infos)):
+        log.warning("The baseline is our build with its kernels off. For stock itself, run `fv build --stock`.")
     if others and not any(map(_runs_on_stock, infos)):
         raise FrozenVocabError("Another build can only run an ordinary model, and none was given.")
-    for info in itertools.chain.from_iterable(map(_plain_and_indexed, infos)):
-        is_ordinary = _runs_on_stock(info) and not info.index
-        build, index = baseline if is_ordinary else patched, Path(info.index.path) if info.index else None
-        subject = Subject(Path(info.path), build.tools, threads, index, patched.tools)
-        yield _Column(info, build.name, subject)
-        for other in others if is_ordinary else ():
-            yield _Column(info, str(other), replace(subject, tools=_tools_in(other)), is_foreign=True)
+    for info in infos:
+        plain, ours = replace(info, index=None), Subject(Path(info.path), patched.tools, threads, None, patched.tools)
+        if use_stock and _runs_on_stock(info) and stock.is_finished():
+            yield _Column(plain, stock.name, replace(ours, tools=stock.tools))
+        elif use_stock and _runs_on_stock(info):
+            yield _Column(plain, "ggml's kernels", replace(ours, kernel="ggml"))
+        for other in others if _runs_on_stock(info) else ():
+            yield _Column(plain, str(other), replace(ours, tools=_tools_in(other)), is_foreign=True)
+        yield _Column(plain, patched.name, ours)
+        if info.index and info.index.fits:
+            yield _Column(info, patched.name, replace(ours, index=Path(info.index.path)))
+        elif info.index:
+            log.warning("Leaving out the index %s: %s", info.index.path, info.index.problem)
 
 
 def _tools_in(folder: Path) -> Path:
@@ -144,13 +159,7 @@ def compare(
 
 
 def _runs_on_stock(info: ModelInfo) -> bool:
-    return info.format_version is None
-
-
-def _plain_and_indexed(info: ModelInfo) -> list[ModelInfo]:
-    if info.index and not info.index.fits:
-        log.warning("Leaving out the index %s: %s", info.index.path, info.index.problem)
-    return [replace(info, index=None), *([info] if info.index and info.index.fits else [])]
+    return info.format_version is None and not any(tensor.type in FORK_ONLY_TYPES for tensor in info.tensors)
 
 
 def _bytes_per_token(info: ModelInfo) -> int:

@@ -21,7 +21,8 @@ from ..runtime.tools import Command, failure, run_tool, with_index
 
 GENERATED_TOKENS = 128
 PROMPT_TOKENS = 512
-DEPTH = 1024
+DEPTH, GREATER_DEPTH = 1024, 2048
+SMALL_BATCH = 4
 STREAMS = 8
 
 _PROMPT = "The water cycle"
@@ -42,12 +43,20 @@ class Subject:
     threads: int
     index: Path | None
     our_tools: Path
+    kernel: str | None = None  # for FV_KERNEL
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return with_index(self.index) | ({"FV_KERNEL": self.kernel} if self.kernel else {})
 
     def decode(self) -> float:
         return self._bench("-p", 0, "-n", GENERATED_TOKENS)
 
-    def decode_at_depth(self) -> float:
-        return self._bench("-p", 0, "-n", GENERATED_TOKENS, "-d", DEPTH)
+    def decode_at_depth(self, depth: int) -> float:
+        return self._bench("-p", 0, "-n", GENERATED_TOKENS, "-d", depth)
+
+    def small_batches(self) -> float:
+        return self._bench("-p", GENERATED_TOKENS, "-n", 0, "-b", SMALL_BATCH, "-ub", SMALL_BATCH)
 
     def prefill(self) -> float:
         return self._bench("-p", PROMPT_TOKENS, "-n", 0)
@@ -56,13 +65,13 @@ class Subject:
         """Tokens a second, counting decoding and sampling."""
         command = self._completion(GENERATED_TOKENS, "--perf")
         for _ in range(_ATTEMPTS):
-            report = run_tool(command, self.index).stderr
+            report = run_tool(command, self.environment).stderr
             if found := _TIMES.search(report):
                 return 1000 * int(found[3]) / (float(found[1]) + float(found[2]))
         raise failure(command[0], report)
 
     def server_generation(self) -> float:
-        with serving(self.tools, self.model, ["-t", self.threads], self.index) as server:
+        with serving(self.tools, self.model, ["-t", self.threads], environment=self.environment) as server:
             answer = server.request("/completion", _request(_PROMPT))
         if "timings" not in answer:
             raise failure("llama-server", str(answer))
@@ -72,7 +81,7 @@ class Subject:
         """Tokens a second over all of them, from the request to its answer."""
         flags: Command = ["-t", self.threads, "-np", STREAMS, "-c", 256 * STREAMS]
         prompts = [f"{number}. {_PROMPT}" for number in range(STREAMS)]
-        with serving(self.tools, self.model, flags, self.index) as server:
+        with serving(self.tools, self.model, flags, environment=self.environment) as server:
             start = time.perf_counter()
             answers = server.request("/completion", _request(prompts))
             elapsed = time.perf_counter() - start
@@ -81,7 +90,7 @@ class Subject:
         return sum(answer["tokens_predicted"] for answer in answers) / elapsed
 
     def first_token_on_our_build(self) -> float:
-        return replace(self, tools=self.our_tools).first_token()
+        return replace(self, tools=self.our_tools, kernel=None).first_token()
 
     def first_token(self) -> float:
         """Milliseconds from launch to the first byte of generated text."""
@@ -92,7 +101,7 @@ class Subject:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=with_index(self.index),
+            env=self.environment,
         ) as process:
             first = process.stdout and process.stdout.read(1)
             elapsed = time.perf_counter() - start
@@ -105,8 +114,8 @@ class Subject:
         """Resident megabytes, the mapped model included."""
         command = self._completion(GENERATED_TOKENS, *_SMALL_FOOTPRINT)
         if os.name == "nt":
-            return _peak_on_windows(command, self.index) / 1e6
-        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command], self.index).stdout.split()[-1])
+            return _peak_on_windows(command, self.environment) / 1e6
+        peak = int(run_tool([sys.executable, "-IS", "-c", _PEAK_OF, *command], self.environment).stdout.split()[-1])
         return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
     def _bench(self, *flags: str | int) -> float:
@@ -124,7 +133,7 @@ class Subject:
                 "json",
                 *flags,
             ]
-            return json.loads(run_tool(command, self.index).stdout)[0]["avg_ts"]
+            return json.loads(run_tool(command, self.environment).stdout)[0]["avg_ts"]
 
     def _completion(self, tokens: int, *flags: str | int) -> Command:
         fixed: Command = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]
@@ -135,10 +144,10 @@ def _request(prompt: str | list[str]) -> dict[str, Any]:
     return {"prompt": prompt, "n_predict": GENERATED_TOKENS, "ignore_eos": True, "seed": 1}
 
 
-def _peak_on_windows(command: Command, index: Path | None) -> int:
+def _peak_on_windows(command: Command, environment: dict[str, str]) -> int:
     """Windows keeps a process's peak, but only while it runs."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    peak, process = 0, psutil.Popen(list(map(str, command)), env=with_index(index), **quiet)  # type: ignore[arg-type]
+    peak, process = 0, psutil.Popen(list(map(str, command)), env=environment, **quiet)  # type: ignore[arg-type]
     with contextlib.suppress(psutil.NoSuchProcess):
         while process.poll() is None:
             peak = process.memory_info()._asdict()["peak_wset"]

@@ -70,7 +70,7 @@ def seeded_checkpoint(design: Design, config: BodyConfig, tokens: int) -> Checkp
     weights = {}
     for name, shape in config.body_shapes().items():
         if len(shape) == 1:
-            weights[name] = Tensor.of(_normal(name, shape, 0.1).array() + (1 - config.family.gain_offset), name)
+            weights[name] = Tensor.of(_normal(name, shape, 0.1).array() + (1 - config.family.norm_weight_offset), name)
         elif config.quantization:
             weights[name] = _packed_signs(name, *shape)
             weights[name + SCALE_SUFFIX] = Tensor.of(np.array([shape[1] ** 0.5], np.float32), name)

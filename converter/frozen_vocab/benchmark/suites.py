@@ -1,5 +1,7 @@
 """The seeded models that `fv bench` compares when it is given none. They are kept in the cache."""
 
+import functools
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,15 +20,27 @@ from ..export.write import write_gguf, write_plan
 from ..files import replacing
 from ..formats import index_file
 from ..formats.ggml_types import Q8_0, GgmlType
+from ..formats.low_bit_types import PQ2_0, PTQ1_0, Q1_0, Q2_0
+from ..formats.tensor_type import TensorType
 from ..formats.types import FORMAT_VERSION
 from ..indexing.make import index
 from ..progress import log
 from ..runtime.tools import run_tool
+from .qwen import QwenShape, write_qwen
 from .seeded import seeded_checkpoint
+
+Suite = Callable[[Path], list[Path]]  # given the folder of tools
 
 # transformers' defaults for the family are 2B4T's shape.
 _BITNET = {"model_type": "bitnet", "tie_word_embeddings": True, "quantization_config": {"quant_method": "bitnet"}}
 _BITNET_VOCABULARY = 128_256
+
+BONSAI = QwenShape(28, 2048, 6144, heads=16, kv_heads=8, head_size=128, tokens=151_669)
+BONSAI_2 = QwenShape(
+    24, 2048, 6144, heads=8, kv_heads=2, head_size=256, tokens=248_320, delta_heads=16, hadamard_size=512
+)
+_QWEN3 = QwenShape(28, 1024, 3072, heads=16, kv_heads=8, head_size=128, tokens=151_936)
+_QWEN3_5 = QwenShape(24, 1024, 3584, heads=8, kv_heads=2, head_size=256, tokens=248_320, delta_heads=16)
 
 
 def _kept(name: str, make: Callable[[Path], object]) -> Path:
@@ -77,4 +91,25 @@ def _write_for_stock(checkpoint: Checkpoint, path: Path) -> None:
     write_plan(writer, path, list(plan_weights(checkpoint, Q8_0, GgmlType.named("TQ2_0"), matrices, is_stock=True)))
 
 
-SUITES = {"paper": _paper, "bitnet": _bitnet}
+def _in_types(name: str, shape: QwenShape, *kinds: TensorType) -> Suite:
+    return lambda _: [_kept(f"{name}-{kind}", functools.partial(write_qwen, shape=shape, kind=kind)) for kind in kinds]
+
+
+def _in_four_bits(name: str, shape: QwenShape) -> Suite:
+    def quantise(tools: Path, path: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            write_qwen(source := Path(folder) / "q8.gguf", shape, Q8_0)
+            run_tool([tools / "llama-quantize", "--allow-requantize", source, path, "Q4_K_M"])
+
+    return lambda tools: [_kept(f"{name}-Q4_K_M", functools.partial(quantise, tools))]
+
+
+SUITES: dict[str, Suite] = {
+    "paper": _paper,
+    "bitnet": _bitnet,
+    "bonsai-1.7b": _in_types("Bonsai-1.7B", BONSAI, Q1_0),
+    "ternary-bonsai-1.7b": _in_types("Bonsai-1.7B", BONSAI, Q2_0, PQ2_0, PTQ1_0),
+    "ternary-bonsai-2-2b": _in_types("Bonsai-2-2B", BONSAI_2, Q2_0, PQ2_0, PTQ1_0),
+    "qwen3-0.6b": _in_four_bits("Qwen3-0.6B", _QWEN3),
+    "qwen3.5-0.8b": _in_four_bits("Qwen3.5-0.8B", _QWEN3_5),
+}

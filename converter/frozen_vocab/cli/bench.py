@@ -7,14 +7,14 @@ from .common import INPUT_FILE, POSITIVE, Command, json_option, plot_option, pri
 
 Report = dict[str, Any]
 
+SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bonsai-2-2b", "qwen3-0.6b", "qwen3.5-0.8b")
+
 
 @click.command("bench", cls=Command)
 @click.argument("models", metavar="[MODEL]...", nargs=-1, type=INPUT_FILE)
 @threads_option
 @click.option("-r", "--rounds", type=POSITIVE, default=3, help="Runs of each model, taken in turn.")
-@click.option(
-    "--full", is_flag=True, help="Also measure decoding at depth 1,024, and llama-server with one stream and eight."
-)
+@click.option("--full", is_flag=True, help="Also measure long contexts, a batch of four, and llama-server.")
 @click.option(
     "--against",
     "others",
@@ -25,8 +25,8 @@ Report = dict[str, Any]
 @click.option(
     "--only", metavar="NAMES", help="Only decode and these measures, as --json names them, with commas between."
 )
-@click.option("--patched", is_flag=True, help="Run ordinary models on the patched build too.")
-@click.option("--shape", type=click.Choice(["paper", "bitnet"]), default="paper", help="That of the seeded models.")
+@click.option("--patched", is_flag=True, help="Leave out the stock build.")
+@click.option("--shape", type=click.Choice(SHAPES), default="paper", help="That of the seeded models.")
 @click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
 @json_option
 @plot_option
@@ -45,9 +45,8 @@ def command(
 ) -> None:
     """Compare models' speed, memory and size. Ratios are to the first.
 
-    A model that has a code index runs both without and with it.
-    With no MODEL, it compares seeded random ones: A, B and C at the paper's shape, or stock's
-    ternary type and ours at BitNet b1.58 2B4T's.
+    A model that stock llama.cpp reads runs there and then here, and once more if it has a code index.
+    With no MODEL, it compares seeded random ones of the shape that --shape names.
     """
     from ..benchmark.compare import FULL_MEASURES, MEASURES, compare
     from ..machine import default_threads

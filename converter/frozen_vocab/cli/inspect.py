@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option("--tensors", is_flag=True, help="List every tensor.")
 @json_option
 def command(model: Path, tensors: bool, as_json: bool) -> None:
-    """Describe a GGUF: its arm, shape, types and bytes, and whether its code index fits. MODEL may be the index."""
+    """Describe a GGUF: its shape, types, bytes and kernels, and whether its code index fits. MODEL may be the index."""
     from ..formats import index_file
     from ..inspection import inspect, part_of
 
@@ -40,6 +40,8 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         "width": info.width,
         "layers": info.layers,
         "context": info.context,
+        "tuned kernels": _types_with("tuned", info.kernels),
+        "ggml's kernels": _types_with("ggml", info.kernels),
     }
     _print_facts(facts | (_index_facts(info.index) if info.index else {}))
     click.echo()
@@ -53,6 +55,10 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         click.echo()
         rows = [(t.name, t.type, " x ".join(map(str, t.shape)), f"{t.size:,}") for t in info.tensors]
         print_table(rows, ["tensor", "type", "shape", "bytes"])
+
+
+def _types_with(kind: str, kernels: Mapping[str, str]) -> str | None:
+    return ", ".join(name for name, found in kernels.items() if found == kind) or None
 
 
 def _index_facts(index: "IndexInfo") -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""A body's shape, read from a transformers 4 or 5 config."""
+"""A body's family and shape, read from a transformers 4 or 5 config."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +7,9 @@ from ..errors import FrozenVocabError
 from ..formats.limits import MAX_CONTEXT, MAX_LAYERS, MAX_LENGTH, check_limit
 from .families import FAMILIES
 from .family import Family
-from .quantization import Quantization, read_quantization
-from .rope import RopeScaling
+from .quantization import read_quantization
 from .settings import Settings
+from .shape import BodyShape
 
 # What a saved model with frozen codes calls itself, so that transformers cannot take it for its family.
 OUR_MODEL_TYPE = "frozen_vocab"
@@ -26,49 +26,9 @@ _MUST_BE_OFF = (
 _OF_THE_WHOLE_MODEL = ("tie_word_embeddings", "eos_token_id", "quantization_config")
 
 
-@dataclass(frozen=True)
-class BodyConfig:
+@dataclass(frozen=True, kw_only=True)
+class BodyConfig(BodyShape):
     family: Family
-    width: int
-    feed_forward: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    windowed: tuple[bool, ...]  # for each layer
-    window: int
-    context: int
-    query_scalar: float
-    rope_base: float = 1e6
-    local_rope_base: float = 1e4  # of the windowed layers
-    norm_eps: float = 1e-6
-    tied: bool = True
-    eos_ids: tuple[int, ...] = ()
-    rope_scaling: RopeScaling | None = None
-    local_rope_scaling: RopeScaling | None = None
-    quantization: Quantization | None = None
-
-    @property
-    def layers(self) -> int:
-        return len(self.windowed)
-
-    @property
-    def query_size(self) -> int:
-        return self.heads * self.head_size
-
-    def matrix_shapes(self) -> dict[str, tuple[int, int]]:
-        kv_size = self.kv_heads * self.head_size
-        return {
-            "self_attn.q_proj": (self.query_size, self.width),
-            "self_attn.k_proj": (kv_size, self.width),
-            "self_attn.v_proj": (kv_size, self.width),
-            "self_attn.o_proj": (self.width, self.query_size),
-            "mlp.gate_proj": (self.feed_forward, self.width),
-            "mlp.up_proj": (self.feed_forward, self.width),
-            "mlp.down_proj": (self.width, self.feed_forward),
-        }
-
-    def matrix_names(self) -> list[str]:
-        return [f"layers.{layer}.{name}.weight" for layer in range(self.layers) for name in self.matrix_shapes()]
 
     def body_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every tensor of the body but its embedding, under transformers' names."""

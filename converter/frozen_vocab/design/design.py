@@ -8,7 +8,7 @@ from typing import Literal
 class Design:
     body: Literal["float", "ternary"]
     vocabulary: Literal["learned", "codes"]
-    input_norm: bool = False  # each ternary product norms its input first, with no gain
+    input_norm: bool = False  # each ternary matmul norms its input first, with no weight
 
     @property
     def is_ternary(self) -> bool:

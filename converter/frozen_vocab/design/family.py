@@ -1,14 +1,12 @@
 """What a family of models says about itself. The defaults are those of a plain decoder, as Llama is."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..formats.types import Array
 from .rope import read_rope, rope_json
 from .settings import Settings
-
-if TYPE_CHECKING:
-    from .config import BodyConfig
+from .shape import BodyShape
 
 
 class Family:
@@ -19,9 +17,9 @@ class Family:
     activations: tuple[str, ...]
     activation_key = "hidden_act"
 
-    # A layer's norms. transformers' name gives the GGUF's, and the BodyConfig attribute that is its length.
+    # A layer's norms. transformers' name gives the GGUF's, and the BodyShape attribute that is its length.
     norms: Mapping[str, tuple[str, str]]
-    gain_offset = 0.0  # transformers adds it to a stored gain
+    norm_weight_offset = 0.0  # transformers adds it to a stored norm weight
     scales_embedding = False  # by the square root of the width
     vision_prefixes: tuple[str, ...] = ()
 
@@ -29,7 +27,7 @@ class Family:
     stock_rope_types: tuple[str, ...] = ()  # the scaling that it applies there
 
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
-        """The fields of a BodyConfig that describe attention."""
+        """The fields of a BodyShape that describe attention."""
         options = settings.section("rope_scaling" if settings.get("rope_scaling") else "rope_parameters")
         if trained := settings.get("original_max_position_embeddings"):
             options.values["original_max_position_embeddings"] = trained
@@ -37,9 +35,9 @@ class Family:
         no_window = {"windowed": (False,) * layers, "window": 0, "local_rope_base": 0}
         return {"query_scalar": head_size, "rope_base": base, "rope_scaling": scaling, **no_window}
 
-    def attention_json(self, config: "BodyConfig") -> dict[str, Any]:
-        return {"rope_parameters": rope_json(config.rope_base, config.rope_scaling)}
+    def attention_json(self, shape: BodyShape) -> dict[str, Any]:
+        return {"rope_parameters": rope_json(shape.rope_base, shape.rope_scaling)}
 
-    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
+    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
         """Adapts part of a tensor, under its GGUF name, to the stock architecture. Heads are never split."""
         return rows

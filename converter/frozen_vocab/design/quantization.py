@@ -33,7 +33,7 @@ def read_quantization(config: Settings) -> Quantization | None:
         options.refuse(f"only the quant_method bitnet converts, not {options.get('quant_method')}. Use float weights")
     options.require("linear_class", "bitlinear", "autobitlinear")
     options.require("quantization_mode", "offline", "online")
-    # With a gain of its own, no product could share its rounded input with another, as the fused ones do.
+    # With a norm weight of its own, no matmul could share its rounded input with another, as the fused ones do.
     options.require("use_rms_norm", False)
     # transformers spares the head by default, but not when it is given a list without it.
     kept = options.get("modules_to_not_convert", ["lm_head"])

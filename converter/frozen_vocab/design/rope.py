@@ -23,9 +23,11 @@ class RopeScaling:
     def divisors(self, base: float, head_size: int) -> Array:
         if self.rope_type == "linear":
             return np.full(head_size // 2, self.factor, np.float32)
-        # A pair that turns often within the trained context is left alone, and a slow one takes the whole factor.
-        turns = self.original_max_position_embeddings * base ** (-np.arange(0, head_size, 2) / head_size) / (2 * np.pi)
-        kept = np.interp(turns, (self.low_freq_factor, self.high_freq_factor), (0, 1))
+        # A pair that rotates often within the trained context is left alone, and a slow one takes the whole factor.
+        rotations = (
+            self.original_max_position_embeddings * base ** (-np.arange(0, head_size, 2) / head_size) / (2 * np.pi)
+        )
+        kept = np.interp(rotations, (self.low_freq_factor, self.high_freq_factor), (0, 1))
         return (1 / (kept + (1 - kept) / self.factor)).astype(np.float32)
 
 

@@ -96,7 +96,7 @@ def _floats(name: str, tensor: Tensor, kind: TensorType, config: BodyConfig, is_
     def data() -> Iterator[Array]:
         for chunk in tensor.chunks(config.head_size if name.startswith("blk.") else 1):
             if chunk.ndim == 1:
-                chunk = chunk + config.family.gain_offset
+                chunk = chunk + config.family.norm_weight_offset
             if (peak := max(chunk.max(), -chunk.min())) > kind.largest:
                 raise FrozenVocabError(f"{tensor} holds {peak:.6g}, too large for {kind.name}. Use --outtype f32.")
             yield kind.pack(config.family.for_stock(name, chunk, config) if is_stock else chunk)

@@ -5,6 +5,7 @@ import math
 import gguf
 import numpy as np
 
+from .low_bit_types import LOW_BIT_TYPES
 from .tensor_type import TensorType
 from .types import Array
 
@@ -53,7 +54,9 @@ Q8_0 = EightBit.named("Q8_0", 127 * _F16_MAX)
 Q4_0 = GgmlType.named("Q4_0", 8 * _F16_MAX)
 FLOAT_TYPES: dict[str, TensorType] = {"f32": F32, "f16": F16, "bf16": BF16, "q8_0": Q8_0, "q4_0": Q4_0}
 
-# The pinned llama.cpp has these, and releases of the gguf package may not.
-_NEWER = (GgmlType(42, "Q2_0", (64, 18)), GgmlType(43, "F8_E4M3", (1, 1)))
+# The pinned llama.cpp has this, and releases of the gguf package may not.
+_NEWER = (GgmlType(43, "F8_E4M3", (1, 1)),)
 _KNOWN = (GgmlType.named(kind.name) for kind in gguf.GGML_QUANT_SIZES)
-GGML_TYPES: dict[int, TensorType] = {kind.id: kind for kind in (*_NEWER, *_KNOWN, I16, *FLOAT_TYPES.values())}
+GGML_TYPES: dict[int, TensorType] = {
+    kind.id: kind for kind in (*_NEWER, *_KNOWN, I16, *FLOAT_TYPES.values(), *LOW_BIT_TYPES)
+}

@@ -1,8 +1,9 @@
 """Reads a GGUF's header. gguf's own reader rejects our type ids and takes 20 seconds over a large vocabulary."""
 
+import itertools
 import mmap
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..errors import FrozenVocabError, reading
 from ..files import check_gguf
 from .frozen_types import FROZEN_TYPES
 from .ggml_types import GGML_TYPES
+from .low_bit_types import PQ2_0, Q2_0
 from .tensor_type import TensorType
 from .types import ARCHITECTURE, FORMAT_VERSION, PAPER_ARCHITECTURE, Array, round_up
 
@@ -87,9 +89,24 @@ class GgufFile:
                     "Convert the checkpoint that it was made from with fv-convert."
                 )
             self.tensors[name] = StoredTensor(tuple(reversed(shape)), _KINDS[kind], offset)
-        self._data_start = round_up(self._at, self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT))
+        alignment = self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+        self._data_start = round_up(self._at, alignment)
+        self._relabel_early_bonsai(alignment)
         if any(self._data_start + t.offset + t.size > len(self._bytes) for t in self.tensors.values()):
             raise ValueError("its tensors run past the end of the file")
+
+    def _relabel_early_bonsai(self, alignment: int) -> None:
+        """Those files hold PQ2_0's blocks under Q2_0's id. The room that a tensor takes shows it."""
+        relabelled = {
+            name: replace(tensor, type=PQ2_0)
+            for name, tensor in self.tensors.items()
+            if tensor.type is Q2_0 and tensor.shape[-1] % PQ2_0.block_values == 0
+        }
+        for (name, tensor), (_, following) in itertools.pairwise(self.tensors.items()):
+            room = following.offset - tensor.offset
+            if round_up(tensor.size, alignment) != room == round_up(relabelled.get(name, tensor).size, alignment):
+                self.tensors = self.tensors | relabelled
+                return
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(layout, self._bytes, self._at)

@@ -30,12 +30,12 @@ _READ_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Tables:
-    """A token's product is about prior + mean_row . x + scale * (signs . map @ x), with x = state - mean_state."""
+    """A token's logit is about prior + mean_row . x + scale * (signs . map @ x), with x = hidden state - mean_state."""
 
     packed_codes: Array
     prior: Array
     scale: Array
-    spread: Array  # the standard deviation of the part of the product that the code misses
+    spread: Array  # the standard deviation of the part of the logit that the code misses
     map: Array
     mean_state: Array
     mean_row: Array

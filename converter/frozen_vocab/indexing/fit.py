@@ -1,4 +1,4 @@
-"""Fits sign codes to a head, so that they estimate its products with the model's states. See docs/code-index.md."""
+"""Fits sign codes to a head, so that they estimate its logits for the model's hidden states. See docs/code-index.md."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +65,7 @@ class _Quantiser:
         return np.packbits(bits, axis=1), (levels - middle + 0.5) * self.steps
 
 
-def fit(head: Rows, states: Array, threads: int, advance: Callable[[float], object]) -> Tables:
+def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float], object]) -> Tables:
     """`advance` is told each share of the work as it is done. The result does not depend on `threads`."""
     chunk = max(_CHUNK_VALUES // head.width, 1024)
     every = max(head.tokens // _SAMPLE_ROWS, 1)
@@ -78,11 +78,11 @@ def fit(head: Rows, states: Array, threads: int, advance: Callable[[float], obje
                 advance(share / len(starts))
                 yield result
 
-        mean_state = states.mean(0, dtype=np.float64).astype(np.float32)
-        root = np.linalg.cholesky(_covariance(states)).astype(np.float32)
+        mean_state = hidden_states.mean(0, dtype=np.float64).astype(np.float32)
+        root = np.linalg.cholesky(_covariance(hidden_states)).astype(np.float32)
         mean_row = sum(over_rows(lambda rows: rows.sum(0), every, 0.02)) / np.float32(-(-head.tokens // every))
 
-        # After `root`, a row's length is how far its product strays, and a code's error is the error in that product.
+        # After `root`, a row's length is how far its logit strays, and a code's error is the error in that logit.
         def second_moment(rows: Array) -> Array:
             directions, _ = _normalised((rows - mean_row) @ root)
             return directions.T @ directions
@@ -98,8 +98,8 @@ def fit(head: Rows, states: Array, threads: int, advance: Callable[[float], obje
             kept = directions[:, : len(quantiser.steps)]
             packed, decoded = quantiser.encode(kept)
             overlap, square = np.vecdot(decoded, kept), np.vecdot(decoded, decoded)
-            # Dividing by the overlap makes the estimate unbiased for a state that points along the row, as one that
-            # favours the token does. The floor keeps a row that its code misses from getting a wild estimate.
+            # Dividing by the overlap makes the estimate unbiased for a hidden state that points along the row, as one
+            # that favours the token does. The floor keeps a row that its code misses from getting a wild estimate.
             scale = lengths / np.maximum(overlap, 0.5 * square)
             return packed, rows @ mean_state, scale, lengths * np.sqrt((1 - overlap**2 / square).clip(min=0))
 
@@ -111,11 +111,11 @@ def fit(head: Rows, states: Array, threads: int, advance: Callable[[float], obje
     return Tables(packed, prior, scale, spread, state_map, mean_state, np.asarray(mean_row))
 
 
-def _covariance(states: Array) -> Array:
-    """Few states understate the directions that they happened to miss, so it is drawn towards its diagonal."""
-    covariance = np.cov(states, rowvar=False)
+def _covariance(hidden_states: Array) -> Array:
+    """Few hidden states understate the directions that they happened to miss, so it is drawn towards its diagonal."""
+    covariance = np.cov(hidden_states, rowvar=False)
     variances = np.diag(covariance) + 1e-6 * np.diag(covariance).mean() + _TINY
-    share = states.shape[1] / (states.shape[1] + 1.5 * len(states))
+    share = hidden_states.shape[1] / (hidden_states.shape[1] + 1.5 * len(hidden_states))
     return (1 - share) * covariance + share * np.diag(variances)
 
 

@@ -20,7 +20,7 @@ from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
 
-_STATES = 2048
+_HIDDEN_STATES = 2048
 _CHECKED_POSITIONS = 384
 _TOO_SMALL = "quicker to read whole"  # the runtime's words
 _LITTLE_GAIN = 1.1
@@ -64,10 +64,10 @@ def index(
             def advance(share: float) -> None:
                 bar.update(min(share, 100 - bar.n))
 
-            name, states = sampler.states(_STATES, lambda share: advance(60 * share))
+            name, hidden_states = sampler.hidden_states(_HIDDEN_STATES, lambda share: advance(60 * share))
             bar.set_description("Fitting")
             head = Head(next(shard for shard in shards if name in shard.tensors), name, tools)
-            tables = fit(head, states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
+            tables = fit(head, hidden_states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
             if not (np.isfinite(tables.prior).all() and np.isfinite(tables.scale).all()):
                 raise FrozenVocabError(f"{source}: {name} holds values that are not finite.")
             index_file.write(temporary, tables, name, index_file.fingerprint(shards, name))

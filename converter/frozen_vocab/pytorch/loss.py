@@ -45,7 +45,7 @@ class _ChunkedLoss(torch.autograd.Function):
             total -= chosen.sum()
             if not training:
                 continue
-            # The floor keeps denormal numbers, which are very slow, out of the products.
+            # The floor keeps denormal numbers, which are very slow, out of the matmuls.
             errors = log_probabilities.clamp_(min=-50).exp_().scatter_(1, wanted, chosen.exp() - 1)
             if to_queries is not None:
                 to_queries[start : start + step] = errors @ table

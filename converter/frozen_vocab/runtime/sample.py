@@ -20,14 +20,14 @@ class Sampler:
     tools: Path
     threads: int
 
-    def states(self, count: int, advance: Callable[[float], object]) -> tuple[str, Array]:
+    def hidden_states(self, count: int, advance: Callable[[float], object]) -> tuple[str, Array]:
         """The head's name, and the values of at least `count` vectors that it multiplied."""
         with tempfile.TemporaryDirectory() as folder:
             head, _ = self._run("states", None, count, advance, Path(folder) / "states")
             return head, np.fromfile(Path(folder) / "states", np.float32)
 
     def check(self, index: Path, count: int, advance: Callable[[float], object]) -> tuple[dict[str, Any], str]:
-        """Figures from other text than the states', and the errors that the runtime logged."""
+        """Figures from other text than the hidden states', and the errors that the runtime logged."""
         figures, errors = self._run("check", index, count, advance)
         return json.loads(figures), errors
 

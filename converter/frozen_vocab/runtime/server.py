@@ -35,14 +35,20 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(tools: Path, model: Path, flags: Command = (), index: Path | None = None) -> Iterator[Server]:
+def serving(
+    tools: Path, model: Path, flags: Command = (), index: Path | None = None, environment: dict[str, str] | None = None
+) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as free:
         server = Server(free.getsockname()[1])
     command = [tools / "llama-server", "-m", model, "--host", HOST, "--port", server.port, *flags]
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output,
         subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=with_index(index)
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment or with_index(index),
         ) as process,
     ):
         try:

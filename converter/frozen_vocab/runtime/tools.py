@@ -19,7 +19,7 @@ def with_index(index: Path | None) -> dict[str, str]:
     return os.environ | {"FV_INDEX": str(index.absolute()) if index else "off"}
 
 
-def run_tool(command: Command, index: Path | None = None) -> subprocess.CompletedProcess[str]:
+def run_tool(command: Command, environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
         list(map(str, command)),
         stdin=subprocess.DEVNULL,
@@ -27,7 +27,7 @@ def run_tool(command: Command, index: Path | None = None) -> subprocess.Complete
         encoding="utf-8",
         errors="replace",
         check=False,
-        env=with_index(index),
+        env=environment or with_index(None),
     )
     if result.returncode:
         raise failure(command[0], result.stderr)

@@ -44,7 +44,7 @@ class Vocabulary:
     add_bos: bool = False
     add_eos: bool = False
     add_space_prefix: bool = False
-    prefix_scheme: str | None = None  # Metaspace's; with none, every stretch of text gets a space
+    prefix_scheme: str | None = None  # Metaspace's; with none, every fragment of text gets a space
     matching: dict[int, Match] = field(default_factory=dict)
     chat_templates: dict[str, str] = field(default_factory=dict)
     json_path: Path | None = None  # the tokenizer.json that it came from, if it did

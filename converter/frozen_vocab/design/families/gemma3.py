@@ -1,7 +1,7 @@
 """Gemma 3: norms around both branches and on queries and keys, and windowed layers with a RoPE of their own."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...formats.limits import MAX_CONTEXT
 from ...formats.types import Array
@@ -9,9 +9,7 @@ from ...progress import log
 from ..family import Family
 from ..rope import read_rope, rope_json
 from ..settings import Settings
-
-if TYPE_CHECKING:
-    from ..config import BodyConfig
+from ..shape import BodyShape
 
 FULL, SLIDING = LAYER_TYPES = ("full_attention", "sliding_attention")
 
@@ -39,7 +37,7 @@ class Gemma3(Family):
         "self_attn.q_norm": ("attn_q_norm", "head_size"),
         "self_attn.k_norm": ("attn_k_norm", "head_size"),
     }
-    gain_offset = 1.0
+    norm_weight_offset = 1.0
     scales_embedding = True
     vision_prefixes = ("vision_tower.", "multi_modal_projector.")
     stock_architecture = "gemma3"
@@ -66,21 +64,21 @@ class Gemma3(Family):
             "local_rope_scaling": local[1],
         }
 
-    def attention_json(self, config: "BodyConfig") -> dict[str, Any]:
+    def attention_json(self, shape: BodyShape) -> dict[str, Any]:
         return {
-            "query_pre_attn_scalar": int(config.query_scalar) if config.query_scalar % 1 == 0 else config.query_scalar,
-            "sliding_window": config.window,
-            "layer_types": [LAYER_TYPES[windowed] for windowed in config.windowed],
+            "query_pre_attn_scalar": int(shape.query_scalar) if shape.query_scalar % 1 == 0 else shape.query_scalar,
+            "sliding_window": shape.window,
+            "layer_types": [LAYER_TYPES[windowed] for windowed in shape.windowed],
             "rope_parameters": {
-                FULL: rope_json(config.rope_base, config.rope_scaling),
-                SLIDING: rope_json(config.local_rope_base, config.local_rope_scaling),
+                FULL: rope_json(shape.rope_base, shape.rope_scaling),
+                SLIDING: rope_json(shape.local_rope_base, shape.local_rope_scaling),
             },
         }
 
-    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
-        """Stock fixes the attention scale, so any other goes into the query norm's gain."""
-        assumed = config.width // config.heads if config.layers == 62 else config.head_size
-        return rows * math.sqrt(assumed / config.query_scalar) if name.endswith("attn_q_norm.weight") else rows
+    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
+        """Stock fixes the attention scale, so any other goes into the query norm's weight."""
+        assumed = shape.width // shape.heads if shape.layers == 62 else shape.head_size
+        return rows * math.sqrt(assumed / shape.query_scalar) if name.endswith("attn_q_norm.weight") else rows
 
 
 def _windowed(settings: Settings, layers: int) -> tuple[bool, ...]:

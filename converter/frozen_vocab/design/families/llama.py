@@ -1,12 +1,8 @@
 """Llama, and the models that share its layers, such as SmolLM2 and Falcon-E."""
 
-from typing import TYPE_CHECKING
-
 from ...formats.types import Array
 from ..family import Family
-
-if TYPE_CHECKING:
-    from ..config import BodyConfig
+from ..shape import BodyShape
 
 
 class Llama(Family):
@@ -25,11 +21,11 @@ class Llama(Family):
     stock_architecture = "llama"
     stock_rope_types = ("linear", "llama3")
 
-    def for_stock(self, name: str, rows: Array, config: "BodyConfig") -> Array:
-        """Stock's RoPE turns neighbouring rows, and transformers' the two halves of a head."""
+    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
+        """Stock's RoPE rotates neighbouring rows, and transformers' the two halves of a head."""
         if not name.endswith(("attn_q.weight", "attn_k.weight")):
             return rows
-        return rows.reshape(-1, 2, config.head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+        return rows.reshape(-1, 2, shape.head_size // 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
 
 
 FAMILY = Llama()

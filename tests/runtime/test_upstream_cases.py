@@ -1,0 +1,67 @@
+"""Our kernels on the cases of the pinned llama.cpp's own tests: each operation, and each architecture."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from frozen_vocab.errors import FrozenVocabError
+from frozen_vocab.formats.kernel_types import TUNED_TYPES
+from frozen_vocab.runtime.probe import Probe
+from support.agreement import random_tokens
+from support.commands import run
+from support.upstream import upstream_test
+
+pytestmark = pytest.mark.slow
+
+TYPES = "|".join(name.lower().replace("_k", "_K") for name in TUNED_TYPES)
+SMALL, MEDIUM = r"\d{1,2}", r"\d{1,3}"
+# ggml's reference code takes minutes over the largest cases, so these keep the others.
+OPERATIONS = {
+    "MUL_MAT": rf"type_a=({TYPES}),type_b=f32,m={MEDIUM},n={SMALL},k=\d{{1,4}},bs=\[1,1\]",
+    "MUL_MAT_ID": rf"type_a=({TYPES}),type_b=f32,n_mats={SMALL},n_used=\d,b=\d,m={MEDIUM},n={SMALL},k={MEDIUM},",
+    "MUL_MAT_HADAMARD": rf"m={MEDIUM},n={SMALL},",
+    "FLASH_ATTN_EXT": rf"hsk=(64|80|192),hsv=\d+,nh=\d,.*,kv={MEDIUM},nb=(\d|32),.*type_K=(f16|q8_0),type_V=(f16|q8_0)",
+    "RMS_NORM,RMS_NORM_MUL_ADD": "",
+    "ROPE": "type=f32",
+    "SWIGLU,GEGLU": "type=f32",
+    "SSM_CONV": "",
+    "GATED_DELTA_NET": "",
+}
+# These see later tokens too, so their logits depend on the batch.
+NOT_CAUSAL = ("dream", "llada", "rnd1")
+# These compute some attention with ggml's matmuls, which round by the batch's size.
+OWN_ATTENTION = ("grok", "inkling2", "metis16", "minimax-m3")
+
+
+@pytest.mark.parametrize("operations", OPERATIONS)
+def test_backend_ops(shared, tools, operations):
+    program = upstream_test(shared, tools, "test-backend-ops", "-O1")
+    result = run(program, "-b", "CPU", "-o", operations, "-p", OPERATIONS[operations] or ".")
+    passed, count = map(int, re.search(r"(\d+)/(\d+) tests passed", result.stdout).groups())
+    assert passed == count >= 10
+
+
+def test_every_architecture(shared, tools, tmp_path, monkeypatch):
+    def logits(model, kernel, **options):
+        monkeypatch.setenv("FV_KERNEL", kernel)
+        with Probe(model, context=256, **options) as probe:
+            return np.stack(list(probe.logits(random_tokens(24, probe.vocabulary_size))))
+
+    (folder := tmp_path / "models").mkdir()
+    run(upstream_test(shared, tools, "test-llama-archs"), "-o", folder, "-s", 1, "-a", "^(?!frozen-gemma3|fv-model)")
+    models, faults = sorted(folder.iterdir()), []
+    for model in models:
+        try:
+            wanted, found = logits(model, "ggml", threads=1), logits(model, "", threads=3)
+            if not np.square(found - wanted).sum() <= 1e-8 * np.square(wanted).sum():
+                faults.append(f"{model.stem} differs from ggml")
+            if not model.stem.startswith(NOT_CAUSAL + OWN_ATTENTION) and not np.array_equal(
+                found, logits(model, "", batch=1, threads=1)
+            ):
+                faults.append(f"{model.stem} depends on the batch")
+        except FrozenVocabError as error:
+            faults.append(f"{model.stem}: {error}")
+    shutil.rmtree(folder)
+    assert faults == []
+    assert len(models) > 100

@@ -72,6 +72,25 @@ void find_own_cells(plan & plan) {
     }
 }
 
+// FLASH_ATTN_EXT, GET_ROWS(some tokens). Both still run, but the first leaves out what the second will not read.
+void skip_unwanted_tokens(plan & plan) {
+    for (size_t i = 0; i + 1 < plan.steps.size(); ++i) {
+        step &              attention = plan.steps[i];
+        const ggml_tensor * gather    = plan.steps[i + 1].node;
+        if (attention.kind != step_kind::ATTENTION || gather->op != GGML_OP_GET_ROWS) {
+            continue;
+        }
+        const ggml_tensor *all = attention.node, *rows = gather->src[0], *wanted = gather->src[1];
+
+        const auto readers = readers_of(plan.graph, attention);
+        if (readers && readers->size() == 1 && base_of(rows) == all && rows->view_offs == 0 && ggml_is_matrix(rows) &&
+            rows->nb[1] == all->nb[2] && rows->ne[0] == all->ne[0] * all->ne[1] && is_given(wanted) &&
+            ggml_is_vector(wanted) && ggml_is_contiguous(wanted)) {
+            attention.fused[0] = wanted;
+        }
+    }
+}
+
 // ggml works out every sine and cosine again for each layer's queries and keys.
 void share_rope_tables(plan & plan) {
     constexpr size_t MOST_TABLES = 8; // a graph with more shares too few

@@ -12,14 +12,17 @@ struct panel {
     int strip;
     int n_strips;
 
-    float * y        = nullptr; // of its first row and the task's first input
-    size_t  y_stride = 0;
+    float * y; // of its first row and the task's first input
+    size_t  y_stride;
 };
 
 // The rows of one task: gate's and up's, or a range that may run on from one matrix into the next.
 struct panel_list {
     panel panels[MOST_MATRICES];
-    int   n_panels;
+    int   n_panels = 0;
+
+    // The rest is left unwritten: clearing and copying whole lists took 3% of a small model's token.
+    void add(int matrix, int strip, int n_strips) { panels[n_panels++] = {matrix, strip, n_strips, nullptr, 0}; }
 
     panel *       begin() { return panels; }
     panel *       end() { return panels + n_panels; }
@@ -109,20 +112,27 @@ struct matmul_work {
 
     // Strips are counted through all the matrices in turn.
     panel_list strips(int first, int count) const {
-        panel_list found = {};
+        panel_list found;
         for (int m = 0, start = 0; m < n_matrices; start += n_strips(m++)) {
             const int from = std::max(first, start), to = std::min(first + count, start + n_strips(m));
             if (from < to) {
-                found.panels[found.n_panels++] = {m, from - start, to - from};
+                found.add(m, from - start, to - from);
             }
         }
+        return found;
+    }
+
+    panel_list gate_and_up(int first, int count) const {
+        panel_list found;
+        found.add(0, first, count);
+        found.add(1, first, count);
         return found;
     }
 
     // What gives up to `count` strips of the output.
     panel_list sources(int first, int count) const {
         count = std::min(count, output_strips - first);
-        return is_gated ? panel_list{{{0, first, count}, {1, first, count}}, 2} : strips(first, count);
+        return is_gated ? gate_and_up(first, count) : strips(first, count);
     }
 
   private:

@@ -15,9 +15,10 @@ class attention_op {
   public:
     attention_op(const step & step, scratch & memory)
         : out(step.node), q(out->src[0]), keys(out->src[1]), values(out->src[2]), sinks(out->src[4]),
-          cap(op_param<float>(out, 2)), key_size(int(keys->ne[0])), value_size(int(values->ne[0])),
-          n_tokens(int(q->ne[1] * q->ne[3])), n_heads(int(q->ne[2])), n_kv_heads(int(keys->ne[2])),
-          group(n_heads / n_kv_heads), most_tokens(std::clamp(MOST_QUERIES / group, 1, visible_cells::MOST_TOKENS)),
+          wanted(step.fused[0]), cap(op_param<float>(out, 2)), key_size(int(keys->ne[0])),
+          value_size(int(values->ne[0])), n_tokens(int(q->ne[1] * q->ne[3])), n_heads(int(q->ne[2])),
+          n_kv_heads(int(keys->ne[2])), group(n_heads / n_kv_heads),
+          most_tokens(std::clamp(MOST_QUERIES / group, 1, visible_cells::MOST_TOKENS)),
           block_tokens(std::min(most_tokens, std::max(FV_QUERIES, n_tokens * n_kv_heads / TASKS / memory.n_threads))),
           n_blocks(ceil_div(n_tokens, block_tokens)),
           is_split(memory.n_threads > 1 && n_blocks * n_kv_heads < TASKS * memory.n_threads), seen(step, memory) {
@@ -47,6 +48,9 @@ class attention_op {
         threads.share(n_blocks * n_kv_heads * n_pieces * n_parts, [&](int task) {
             const int part = task % n_parts, piece = task / n_parts % n_pieces, head = task / n_parts / n_pieces;
             const int first = head / n_kv_heads * block_tokens, limit = std::min(n_tokens, first + block_tokens);
+            if (!is_split && !has_wanted(first, limit)) {
+                return;
+            }
             for (int t = first; t < limit; t += seen.n_tokens) {
                 seen.list_run(t, limit);
                 const int         all  = seen.n_tokens * group;
@@ -92,7 +96,8 @@ class attention_op {
         float total = 0;
     };
 
-    const ggml_tensor *out, *q, *keys, *values, *sinks;
+    const ggml_tensor * out, *q, *keys, *values, *sinks;
+    const ggml_tensor * wanted; // lists the tokens whose results are read; null for all
 
     const float cap;
     const int   key_size, value_size, n_tokens, n_heads, n_kv_heads, group, most_tokens, block_tokens, n_blocks;
@@ -109,6 +114,11 @@ class attention_op {
     uint16_t *     copied_values;
     softmax_sums * part_sums;
     float *        part_values;
+
+    bool has_wanted(int first, int limit) const {
+        const auto is_here = [&](int32_t token) { return token >= first && token < limit; };
+        return !wanted || std::any_of(row<int32_t>(wanted), row<int32_t>(wanted) + wanted->ne[0], is_here);
+    }
 
     int token_of(int query) const { return seen.first_token + query / group; }
     int head_of(const query_range & some, int query) const { return some.kv_head * group + query % group; }

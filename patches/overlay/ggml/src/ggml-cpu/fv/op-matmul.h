@@ -78,7 +78,7 @@ template <class Weights> class matmul_op {
         weights.encode(kernels, t, work.norm_weight ? normed : input);
     }
 
-    void multiply(const fv_kernels & kernels, panel_list sources, int first, int count) const {
+    void multiply(const fv_kernels & kernels, panel_list && sources, int first, int count) const {
         const int n_rows = work.n_rows(sources.panels[0]);
         for (panel & at : sources) {
             at.y        = work.is_gated ? gate_up + at.matrix * n_rows : work.output(at, first);

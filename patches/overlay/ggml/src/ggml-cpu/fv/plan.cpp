@@ -60,8 +60,8 @@ plan::plan(const ggml_cgraph * graph) : graph(graph) {
     if (!has_ours()) {
         return;
     }
-    for (const auto pass :
-         {fuse_matmuls, fuse_norms, fuse_convolutions, keep_states_in_place, find_own_cells, share_rope_tables}) {
+    for (const auto pass : {fuse_matmuls, fuse_norms, fuse_convolutions, keep_states_in_place, find_own_cells,
+                            skip_unwanted_tokens, share_rope_tables}) {
         pass(*this);
     }
     const auto is_absorbed = [](const step & each) { return each.kind == step_kind::ABSORBED; };

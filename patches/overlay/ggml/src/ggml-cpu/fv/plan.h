@@ -35,6 +35,7 @@ void fuse_norms(plan & plan);
 void fuse_convolutions(plan & plan);
 void keep_states_in_place(plan & plan);
 void find_own_cells(plan & plan);
+void skip_unwanted_tokens(plan & plan);
 void share_rope_tables(plan & plan);
 
 } // namespace fv

@@ -45,7 +45,8 @@ template <fv_type TYPE, int INPUTS> class multiplying_sink {
     static constexpr int CHAINS = UNIFORM_STEPS ? 5 : layout::GROUP_STEPS > 8 && INPUTS == 1 ? layout::dots::CHAINS : 1;
 
   public:
-    FV_INLINE multiplying_sink(prefetcher<TYPE> share, const uint8_t * first_input, size_t input_stride) : ahead(share), inputs(first_input), stride(input_stride) {}
+    FV_INLINE multiplying_sink(prefetcher<TYPE> share, const uint8_t * first_input, size_t input_stride)
+        : ahead(share), inputs(first_input), stride(input_stride) {}
 
     FV_INLINE void scale(f32v value) { scales.scale = value; }
     FV_INLINE void multiplier(int group, i32v value) { scales.multipliers[group] = value; }

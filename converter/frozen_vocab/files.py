@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -115,6 +116,9 @@ def replacing(path: Path, force: bool = True) -> Iterator[Path]:
             and error.filename != str(target)
         ):
             raise  # it names another file
+        # numpy reports a write that a full disk cut short with no error number.
+        if error.errno is None and re.fullmatch(r"\d+ requested and \d+ written", str(error)):
+            error.errno, error.strerror = errno.ENOSPC, os.strerror(errno.ENOSPC)
         cure = "Free some space or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Choose"
         raise FrozenVocabError(f"{path} cannot be written: {error.strerror or error}. {cure} another place.") from error
     finally:

@@ -14,7 +14,6 @@ SERIES = Series()
 SOURCES = [name for name in SERIES.overlay() if name.endswith(".cpp") and ("/kernels/" not in name or "select" in name)]
 HEADERS = [name for name in SERIES.overlay() if name.endswith(".h") and "/kernels/" not in name]
 NEW_IN_PATCHES = [path for patch in SERIES.patches() for path in patch.files if path not in patch.edited_files]
-INCLUDED_BY = {"src/fv/sampler-reach.h": "src/llama-sampler.cpp"}  # whose private structures it reads
 
 
 @pytest.mark.parametrize("name", SOURCES + HEADERS + NEW_IN_PATCHES)
@@ -25,7 +24,7 @@ def test_no_warnings(tools, name):
         f"-isystem{tree / f}" for f in ("include", "src", "common", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")
     ]
     flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    file = tree / INCLUDED_BY.get(name, name) if name in (*INCLUDED_BY, *NEW_IN_PATCHES) else overlay / name
+    file = tree / name if name in NEW_IN_PATCHES else overlay / name
     assert (
         run(
             "c++", *flags, *ours, *theirs, f"-I{tools.parent / 'src/fv'}", "-xc++", "-include", file, "/dev/null"

@@ -1,6 +1,7 @@
 """Compares models in alternating runs, so that a machine's drift falls on all of them alike."""
 
 import collections
+import functools
 import math
 import shutil
 import statistics
@@ -12,12 +13,15 @@ from typing import Any
 from .. import __version__
 from ..building.build import Build
 from ..errors import FrozenVocabError, first_line
+from ..formats.gguf_file import GgufFile
 from ..formats.kernel_types import FORK_ONLY_TYPES
+from ..formats.shards import bytes_per_token, open_shards
 from ..inspection import ModelInfo, inspect, part_of
 from ..machine import cpu_name
 from ..progress import log, progress
 from .measures import DEPTH, GENERATED_TOKENS, GREATER_DEPTH, SMALL_BATCH, STREAMS, Subject, kernel_rates
 from .suites import SUITES
+from .tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ FULL_MEASURES = MEASURES | {
     "server_generation": Measure("server generation", "tok/s", Subject.server_generation),
     "streams": Measure(f"{STREAMS} streams", "tok/s", Subject.streams),
 }
+TASK_MEASURES = {name: Measure(name, "tok/s", functools.partial(Subject.task, name=name)) for name in TASKS}
+ALL_MEASURES = FULL_MEASURES | TASK_MEASURES
 
 
 @dataclass
@@ -58,13 +64,15 @@ class _Column:
     build: str
     subject: Subject
     is_foreign: bool = False
-    samples: dict[str, list[float]] = field(default_factory=lambda: collections.defaultdict(list))
-    skipped: set[str] = field(default_factory=set)
+    samples: dict[str, list[float]] = field(default_factory=lambda: collections.defaultdict(list), init=False)
+    skipped: set[str] = field(default_factory=set, init=False)
 
     def take(self, key: str, measure: Measure) -> None:
         """Another project's tools may lack a flag, and a short context may end before the depth."""
         may_fail = self.is_foreign or self.info.context < measure.context
         if key in self.skipped or (self.is_foreign and key == "first_token_patched"):
+            return
+        if self.subject.draft and key not in TASKS:
             return
         try:
             self.samples[key].append(measure.take(self.subject))
@@ -73,6 +81,14 @@ class _Column:
                 raise
             log.warning("No %s for %s on %s: %s", measure.label, self.info.path, self.build, first_line(error))
             self.skipped.add(key)
+
+    @functools.cached_property
+    def bytes_per_token(self) -> int:
+        """An index stands in for the head."""
+        info = self.info
+        if info.index:
+            return info.index.size + sum(tensor.size for tensor in info.tensors if part_of(tensor.name) != "embedding")
+        return bytes_per_token(open_shards(GgufFile(Path(info.path))))
 
     @property
     def megabytes(self) -> float:
@@ -115,24 +131,27 @@ def compare(
     keys: Sequence[str],
     use_stock: bool,
     others: Sequence[Path],
+    draft: Path | None = None,
 ) -> dict[str, Any]:
     """With no paths, it compares the seeded models of `suite`. `others` are further builds of llama.cpp."""
     infos, patched = list(map(inspect, paths)), Build()
     tools = patched.ensure()
     columns = list(_columns(infos or list(map(inspect, SUITES[suite](tools))), threads, use_stock, others))
-    measures = {key: measure for key, measure in FULL_MEASURES.items() if key in keys or key == "decode"}
+    if draft:
+        columns.append(replace(columns[-1], subject=replace(columns[-1].subject, draft=draft)))
+    measures = {key: measure for key, measure in ALL_MEASURES.items() if key in keys or key == "decode"}
     turns = [(key, column) for _ in range(rounds) for key in measures for column in columns]
     for key, column in progress(turns, "Measuring", unit="run", leave=False):
         column.take(key, measures[key])
         if key == "decode":
-            (read,) = kernel_rates(tools, threads, _bytes_per_token(column.info))
+            (read,) = kernel_rates(tools, threads, column.bytes_per_token)
             column.samples["read_rate"].append(read["read_gb_per_s"])
 
     models, first = [], columns[0]
     for column in columns:
         info, samples = column.info, column.samples
         rates = zip(samples["decode"], samples["read_rate"], strict=False)
-        shares = [tokens * _bytes_per_token(info) / (limit * 1e9) for tokens, limit in rates]
+        shares = [tokens * column.bytes_per_token / (limit * 1e9) for tokens, limit in rates]
         models.append(
             {
                 "model": info.path,
@@ -140,6 +159,8 @@ def compare(
                 "type": info.body_type,
                 "build": column.build,
                 "index": info.index.path if info.index else None,
+                "draft": str(column.subject.draft) if column.subject.draft else None,
+                "same_text": column.subject.answers == columns[-2].subject.answers if column.subject.draft else None,
                 **{key: _summary(samples[key], first.samples[key], m.unit) for key, m in measures.items()},
                 "file_size": _summary([column.megabytes], [first.megabytes], "MB"),
                 "read_gb_per_s": statistics.median(samples["read_rate"]),
@@ -160,14 +181,6 @@ def compare(
 
 def _runs_on_stock(info: ModelInfo) -> bool:
     return info.format_version is None and not any(tensor.type in FORK_ONLY_TYPES for tensor in info.tensors)
-
-
-def _bytes_per_token(info: ModelInfo) -> int:
-    """Every tensor, but an input embedding that is not also the head. An index stands in for the head."""
-    if info.index:
-        return info.index.size + sum(tensor.size for tensor in info.tensors if part_of(tensor.name) != "embedding")
-    untied = any(tensor.name == "output.weight" for tensor in info.tensors)
-    return sum(tensor.size for tensor in info.tensors if not (untied and tensor.name == "token_embd.weight"))
 
 
 def _summary(values: list[float], firsts: list[float], unit: str) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Single measurements of one model, each by one of llama.cpp's own tools."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -9,18 +10,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from ..formats import index_file
+from ..formats.gguf_file import GgufFile
 from ..formats.shards import shard_names
+from ..runtime import drafting
 from ..runtime.server import serving
 from ..runtime.tools import Command, failure, run_tool, with_index
+from .tasks import TASKS
 
 GENERATED_TOKENS = 128
 PROMPT_TOKENS = 512
+TASK_TOKENS = 192
 DEPTH, GREATER_DEPTH = 1024, 2048
 SMALL_BATCH = 4
 STREAMS = 8
@@ -44,6 +50,8 @@ class Subject:
     index: Path | None
     our_tools: Path
     kernel: str | None = None  # for FV_KERNEL
+    draft: Path | None = None
+    answers: dict[str, str] = field(default_factory=dict, init=False)  # the last to each task
 
     @property
     def environment(self) -> dict[str, str]:
@@ -76,6 +84,24 @@ class Subject:
         if "timings" not in answer:
             raise failure("llama-server", str(answer))
         return answer["timings"]["predicted_per_second"]
+
+    def task(self, name: str) -> float:
+        """Tokens a second in a greedy answer."""
+        request = {"messages": [{"role": "user", "content": TASKS[name]}], "temperature": 0, "max_tokens": TASK_TOKENS}
+        flags: Command = ["-t", self.threads, "-np", 1, "-c", 1024, *self._draft_flags()]
+        with serving(self.tools, self.model, flags, environment=self.environment) as server:
+            answer = server.request("/v1/chat/completions", request)
+        if "timings" not in answer:
+            raise failure("llama-server", str(answer))
+        self.answers[name] = json.dumps(answer["choices"][0]["message"])
+        return answer["timings"]["predicted_per_second"]
+
+    def _draft_flags(self) -> Command:
+        if not self.draft:
+            return []
+        own_index, defaults = index_file.beside(self.draft), drafting.default_flags(GgufFile(self.draft))
+        naming: Command = ["--spec-draft-code-index", own_index] if own_index.exists() else []
+        return ["-md", self.draft, *naming, *itertools.chain(*defaults.items())]
 
     def streams(self) -> float:
         """Tokens a second over all of them, from the request to its answer."""

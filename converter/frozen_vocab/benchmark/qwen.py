@@ -38,13 +38,18 @@ class QwenShape:
     delta_size: int = 128
     hadamard_size: int = 0  # of the rotation that Ternary Bonsai 2 folds into its weights
     experts: int = 0  # of which each token uses two
+    has_multi_token_head: bool = False  # Qwen3.5's, which is one more layer
 
     @property
     def architecture(self) -> str:
         return ("qwen35" if self.delta_heads else "qwen3") + ("moe" if self.experts else "")
 
+    @property
+    def blocks(self) -> int:
+        return self.layers + self.has_multi_token_head
+
     def is_delta_net(self, layer: int) -> bool:
-        return self.delta_heads > 0 and (layer + 1) % _ATTENTION_EVERY != 0
+        return self.delta_heads > 0 and layer < self.layers and (layer + 1) % _ATTENTION_EVERY != 0
 
     def matrices(self) -> dict[str, tuple[int, ...]]:
         """Rows first."""
@@ -59,14 +64,17 @@ class QwenShape:
             feed_forward = {f"{name}_exps": (self.experts, *shape) for name, shape in feed_forward.items()}
         return {_EMBEDDING: (self.tokens, width)} | {
             f"blk.{layer}.{name}.weight": shape
-            for layer in range(self.layers)
+            for layer in range(self.blocks)
             for name, shape in {**(delta_net if self.is_delta_net(layer) else attention), **feed_forward}.items()
         }
 
     def floats(self) -> Iterator[tuple[str, tuple[int, ...], float, float]]:
         """Each small tensor's name, shape, mean and standard deviation."""
         yield "output_norm.weight", (self.width,), 0, 3  # which is then the logits' too
-        for layer in range(self.layers):
+        if self.has_multi_token_head:
+            yield f"blk.{self.layers}.nextn.eh_proj.weight", (self.width, 2 * self.width), 0, self.width**-0.5
+            yield from ((f"blk.{self.layers}.nextn.{name}norm.weight", (self.width,), 1, 0.1) for name in "eh")
+        for layer in range(self.blocks):
             norms = dict.fromkeys(("attn_norm", "post_attention_norm" if self.delta_heads else "ffn_norm"), self.width)
             gates = {"ffn_gate_inp": self.experts} if self.experts else {}
             if self.is_delta_net(layer):
@@ -133,7 +141,7 @@ def _matrix(name: str, sizes: tuple[int, ...], kind: TensorType, as_floats: bool
 def _add_shape(writer: GGUFWriter, shape: QwenShape) -> None:
     counts = {
         "context_length": 8192,
-        "block_count": shape.layers,
+        "block_count": shape.blocks,
         "embedding_length": shape.width,
         "feed_forward_length": shape.feed_forward,
         "attention.head_count": shape.heads,
@@ -141,6 +149,8 @@ def _add_shape(writer: GGUFWriter, shape: QwenShape) -> None:
         "attention.key_length": shape.head_size,
         "attention.value_length": shape.head_size,
     }
+    if shape.has_multi_token_head:
+        counts["nextn_predict_layers"] = 1
     if shape.experts:
         counts |= {
             "expert_count": shape.experts,

@@ -1,4 +1,5 @@
-# Shortens the build without editing llama.cpp. The stock and the patched build get it alike.
+# Shortens the build, and ties the tools to their own libraries, without editing llama.cpp.
+# The stock and the patched build get it alike.
 # ggml, libllama and everything that runs for each token keep upstream's optimisation.
 
 # Compiles a target's files as one, since most of their time goes on the same JSON and regex templates.
@@ -40,5 +41,9 @@ endfunction()
 
 if (NOT MSVC)
     add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=${CMAKE_SOURCE_DIR}=.>)
+endif()
+if (CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, where another llama.cpp may lie.
+    add_link_options(LINKER:--disable-new-dtags)
 endif()
 cmake_language(DEFER CALL fv_compile_less)

@@ -25,6 +25,11 @@ SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bons
 @click.option(
     "--only", metavar="NAMES", help="Only decode and these measures, as --json names them, with commas between."
 )
+@click.option(
+    "--draft",
+    type=INPUT_FILE,
+    help="A draft model. MODEL then answers in prose, code and editing, without and with it.",
+)
 @click.option("--patched", is_flag=True, help="Leave out the stock build.")
 @click.option("--shape", type=click.Choice(SHAPES), default="paper", help="That of the seeded models.")
 @click.option("--kernels", is_flag=True, help="Instead of models, time each kernel beside a plain read.")
@@ -37,6 +42,7 @@ def command(
     full: bool,
     others: tuple[Path, ...],
     only: str | None,
+    draft: Path | None,
     patched: bool,
     shape: str,
     kernels: bool,
@@ -48,7 +54,7 @@ def command(
     A model that stock llama.cpp reads runs there and then here, and once more if it has a code index.
     With no MODEL, it compares seeded random ones of the shape that --shape names.
     """
-    from ..benchmark.compare import FULL_MEASURES, MEASURES, compare
+    from ..benchmark.compare import ALL_MEASURES, FULL_MEASURES, MEASURES, TASK_MEASURES, compare
     from ..machine import default_threads
 
     if kernels and (models or plot):
@@ -59,10 +65,13 @@ def command(
         from ..plots import check_plot_path
 
         check_plot_path(plot)
-    keys = only.split(",") if only else list(FULL_MEASURES if full else MEASURES)
-    if set(keys) - FULL_MEASURES.keys():
-        raise click.UsageError(f"--only takes some of {', '.join(FULL_MEASURES)}.")
-    report = compare(models, shape, threads or default_threads(), rounds, keys, not patched, others)
+    if draft and len(models) != 1:
+        raise click.UsageError("--draft takes one MODEL.")
+    usual = (FULL_MEASURES if full else {}) | TASK_MEASURES if draft else FULL_MEASURES if full else MEASURES
+    keys = only.split(",") if only else list(usual)
+    if set(keys) - ALL_MEASURES.keys():
+        raise click.UsageError(f"--only takes some of {', '.join(ALL_MEASURES)}.")
+    report = compare(models, shape, threads or default_threads(), rounds, keys, not patched, others, draft)
     if as_json:
         print_json(report)
     else:
@@ -88,9 +97,9 @@ def _time_kernels(threads: int, as_json: bool) -> None:
 
 
 def _headings(report: Report) -> dict[str, str]:
-    from ..benchmark.compare import FULL_MEASURES
+    from ..benchmark.compare import ALL_MEASURES
 
-    taken = {key: f"{m.label}, {m.unit}" for key, m in FULL_MEASURES.items() if key in report["models"][0]}
+    taken = {key: f"{m.label}, {m.unit}" for key, m in ALL_MEASURES.items() if key in report["models"][0]}
     return taken | {"file_size": "file size, MB"}
 
 
@@ -98,7 +107,8 @@ def _names(report: Report) -> list[str]:
     paths = [model["model"] for model in report["models"]]
     stems = [Path(path).stem for path in paths]
     names = map(click.format_filename, stems if len(set(stems)) == len(set(paths)) else paths)
-    return [name + (" + index" if model["index"] else "") for name, model in zip(names, report["models"], strict=True)]
+    extras = ("".join(f" + {key}" for key in ("index", "draft") if model[key]) for model in report["models"])
+    return [name + extra for name, extra in zip(names, extras, strict=True)]
 
 
 def _setting(report: Report) -> str:
@@ -130,6 +140,10 @@ def _print_report(report: Report) -> None:
     rows = [[key, *(model[key] or "none" for model in models)] for key in ("arm", "type", "build")]
     for key, heading in _headings(report).items():
         rows.append([heading, *(_cell(model[key], with_range=model is not models[0]) for model in models)])
+    if models[-1]["draft"]:
+        rows.append(
+            ["the same text as undrafted", *["-"] * (len(models) - 1), "yes" if models[-1]["same_text"] else "no"]
+        )
     shares = ((model["share_of_read_limit"], model["read_gb_per_s"]) for model in models)
     rows.append(
         ["share of read limit", *(f"{share:.0%} of {rate:.0f} GB/s" if share else "-" for share, rate in shares)]

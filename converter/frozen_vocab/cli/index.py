@@ -27,7 +27,7 @@ def command(model: str, output: Path | None, threads: int | None, force: bool, a
     if as_json:
         return print_json(asdict(report))
     print_report(report)
-    if output:
+    if output and report.passed_check:
         click.echo("To use it, set FV_INDEX to its path.")
 
 
@@ -38,7 +38,7 @@ def print_report(report: "IndexReport") -> None:
         [
             ("same top token", f"{report.same_top_token:.1%}"),
             ("mean KL", f"{report.mean_kl:.4f} nats"),
-            ("expected gain", f"{report.gain:.2f}x decoding speed, from a short timing"),
+            ("expected gain", f"up to {report.gain:.2f}x decoding speed, from the bytes that a token reads"),
         ]
     )
     for warning in report.warnings:

@@ -66,6 +66,9 @@ def _index_facts(index: "IndexInfo") -> dict[str, object]:
         "index": f"{click.format_filename(index.path)}, {megabytes(index.size)}",
         "index version": index.format_version,
         "index bits": index.code_bits,
+        "index agreement": None
+        if index.mean_kl is None
+        else f"{index.same_top_token:.1%} of top tokens, mean KL {index.mean_kl:.4f} nats",
         "index fits": "yes" if index.fits else f"no: {index.problem}",
     }
 

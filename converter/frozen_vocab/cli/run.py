@@ -34,6 +34,7 @@ def chat(model: str, flags: tuple[str, ...]) -> None:
     """Chat in the terminal.
 
     MODEL is a GGUF file or hf://OWNER/NAME[/PATH]. FLAGS go to llama-cli; -h after MODEL lists them.
+    -md DRAFT has a smaller model of the same family draft the answers.
     """
     from ..runtime.launch import become, chat_command
 
@@ -45,6 +46,7 @@ def serve(model: str, flags: tuple[str, ...]) -> None:
     """Serve eight clients at once, with OpenAI's routes, at http://127.0.0.1:8080.
 
     MODEL is a GGUF file or hf://OWNER/NAME[/PATH]. FLAGS go to llama-server; -h after MODEL lists them.
+    -md DRAFT has a smaller model of the same family draft the answers.
     """
     from ..runtime.launch import become, serve_command
 

@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,15 @@ class Tables:
 
 
 @dataclass(frozen=True)
+class Check:
+    """How an index agreed with the plain head. The fields are keys of its file."""
+
+    same_top_token: float
+    mean_kl: float
+    passed_check: bool
+
+
+@dataclass(frozen=True)
 class IndexInfo:
     path: str
     size: int  # in bytes
@@ -49,6 +58,10 @@ class IndexInfo:
     code_bits: int | None
     fits: bool
     problem: str | None  # why it does not
+    # From its check against the plain head, which an index of an earlier release did not keep.
+    same_top_token: float | None = None
+    mean_kl: float | None = None
+    passed_check: bool | None = None
 
 
 def beside(model: Path) -> Path:
@@ -78,7 +91,14 @@ def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
     return digest.intdigest()
 
 
-def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None:
+def usual_fewest_rows(tokens: int) -> int:
+    """What the runtime takes where a file does not say."""
+    return min(max(tokens // 16, 512), 4096)
+
+
+def write(
+    path: Path, tables: Tables, head: str, model_fingerprint: int, fewest_rows: int, check: Check | None = None
+) -> None:
     tokens, (bits, width) = round_up(len(tables.prior), FV_CODE.row_multiple), tables.map.shape
     map_unit, scale_unit = (float(np.abs(values).max()) / _HALF_PEAK or 1.0 for values in (tables.map, tables.scale))
 
@@ -102,6 +122,11 @@ def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None
     writer.add_string(f"{ARCHITECTURE}.head", head)
     writer.add_uint64(f"{ARCHITECTURE}.model_fingerprint", model_fingerprint)
     writer.add_uint64(f"{ARCHITECTURE}.checksum", _checksum([arrays[name] for name in _TENSORS]))
+    writer.add_uint32(f"{ARCHITECTURE}.fewest_rows", fewest_rows)
+    if check:
+        writer.add_float32(f"{ARCHITECTURE}.same_top_token", check.same_top_token)
+        writer.add_float32(f"{ARCHITECTURE}.mean_kl", check.mean_kl)
+        writer.add_bool(f"{ARCHITECTURE}.passed_check", check.passed_check)
     writer.add_tensor("codes", arrays.pop("codes"), (tokens, bits), FV_CODE.id)  # type: ignore[arg-type]
     for name, array in arrays.items():
         writer.add_tensor(name, array)
@@ -116,6 +141,7 @@ def write(path: Path, tables: Tables, head: str, model_fingerprint: int) -> None
 def describe(path: Path, model: GgufFile | None) -> IndexInfo:
     """Judges an index as the runtime does."""
     version = bits = None
+    check = {}
     try:
         file = GgufFile(path)
         if file.architecture != ARCHITECTURE:
@@ -127,14 +153,19 @@ def describe(path: Path, model: GgufFile | None) -> IndexInfo:
             raise FrozenVocabError("it is damaged")
         if file.tensors["codes"].shape[-1] != bits:
             raise FrozenVocabError("its key code_bits is damaged")
+        check = {key.name: file.metadata.get(f"{ARCHITECTURE}.{key.name}") for key in fields(Check)}
         if model is None:
             raise FrozenVocabError("its model is not beside it")
         if file.value("model_fingerprint") != fingerprint(open_shards(model), file.value("head")):
             raise FrozenVocabError("it was made for other weights")
+        if check["passed_check"] is False and os.environ.get("FV_INDEX") != str(path):
+            raise FrozenVocabError("it failed its check against the plain head, so only FV_INDEX can choose it")
         problem = None
     except FrozenVocabError as error:
         problem = str(error)
-    return IndexInfo(str(path), path.stat().st_size if path.is_file() else 0, version, bits, problem is None, problem)
+    return IndexInfo(
+        str(path), path.stat().st_size if path.is_file() else 0, version, bits, problem is None, problem, **check
+    )
 
 
 def describe_if_index(path: Path) -> IndexInfo | None:

@@ -1,6 +1,7 @@
 """A GGUF that llama-gguf-split may have cut into several files."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FrozenVocabError, listed
@@ -28,6 +29,16 @@ def open_shards(given: GgufFile) -> list[GgufFile]:
         )
     paths: list[Path] = [given.path.with_name(name) for name in names]
     return [given if path == given.path else GgufFile(path) for path in paths]
+
+
+def bytes_per_token(shards: Sequence[GgufFile]) -> int:
+    """The weights that decoding reads: no input embedding that is not also the head, and only the chosen experts."""
+    sizes = {name: tensor.size for shard in shards for name, tensor in shard.tensors.items()}
+    if "output.weight" in sizes:
+        sizes.pop("token_embd.weight", None)
+    used, experts = (shards[0].metadata.get(f"{shards[0].architecture}.expert_{key}count") for key in ("used_", ""))
+    share = used / experts if isinstance(used, int) and experts else 1
+    return int(sum(size * share if "_exps." in name else size for name, size in sizes.items()))
 
 
 def fetch_gguf(model: StrPath) -> Path:

@@ -1,6 +1,8 @@
 """Makes a model's code index and measures it."""
 
+import functools
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
-from ..formats.shards import fetch_gguf, open_shards
+from ..formats.shards import bytes_per_token, fetch_gguf, open_shards
 from ..inspection import design_of
 from ..machine import default_threads
 from ..progress import progress
@@ -24,7 +26,8 @@ _HIDDEN_STATES = 2048
 _CHECKED_POSITIONS = 384
 _TOO_SMALL = "quicker to read whole"  # the runtime's words
 _LITTLE_GAIN = 1.1
-_LEAST_AGREEMENT, _MOST_KL = 0.99, 0.02
+_LEAST_AGREEMENT, _MOST_KL = 0.99, 0.01
+_MORE_ROWS = 4  # times as many are tried before an index counts as failed
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class IndexReport:
     positions: int
     same_top_token: float  # a share of those positions
     mean_kl: float  # in nats, from the plain head
-    gain: float  # decoding speed, as a ratio to the plain head's
+    gain: float  # the bytes that the plain model reads for a token, over those that it reads with the index
     warnings: tuple[str, ...]
+    passed_check: bool = True
 
 
 def index(
@@ -70,24 +74,57 @@ def index(
             tables = fit(head, hidden_states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
             if not (np.isfinite(tables.prior).all() and np.isfinite(tables.scale).all()):
                 raise FrozenVocabError(f"{source}: {name} holds values that are not finite.")
-            index_file.write(temporary, tables, name, index_file.fingerprint(shards, name))
             bar.set_description("Checking")
-            figures, errors = sampler.check(temporary, _CHECKED_POSITIONS, lambda share: advance(24 * share))
+            write = functools.partial(index_file.write, temporary, tables, name, index_file.fingerprint(shards, name))
+            usual_rows = index_file.usual_fewest_rows(head.tokens)
+            trial = _try(write, usual_rows, sampler, temporary, lambda share: advance(24 * share))
+            if not trial.check.passed_check:
+                second = _try(write, _MORE_ROWS * usual_rows, sampler, temporary, lambda _: None)
+                trial = trial if second.is_ignored else second
+            write(trial.fewest_rows, trial.check)
             advance(100)
-        # The runtime gives a reason whenever it does not use an index.
-        reason = next((line for line in errors.splitlines() if line.startswith("code index:")), None)
-        if reason and _TOO_SMALL not in reason:
-            raise FrozenVocabError(f"{source} cannot use an index. The runtime says: {reason}")
 
-    same, kl, gain = figures["same_top_token"], figures["mean_kl"], 1.0 if reason else figures["gain"]
+    size, check = path.stat().st_size, trial.check
+    gain = 1.0 if trial.is_ignored else _gain(shards, name, size, trial.computed_rows)
     warnings = []
-    if reason:
+    if not check.passed_check:
+        warnings.append("The index changes this model's answers too much, so it is used only where FV_INDEX names it.")
+    elif trial.is_ignored:
         warnings.append("This model gains nothing: its output matrix is so small that the runtime ignores the index.")
     elif gain < _LITTLE_GAIN:
         warnings.append("This model gains little: most of its time goes to its layers, which an index leaves alone.")
-    if same < _LEAST_AGREEMENT or kl > _MOST_KL:
-        warnings.append("The index changes this model's answers more than it should. Delete it to keep them exact.")
-    return IndexReport(str(source), str(path), path.stat().st_size, figures["positions"], same, kl, gain, (*warnings,))
+    figures = trial.positions, check.same_top_token, check.mean_kl, gain
+    return IndexReport(str(source), str(path), size, *figures, (*warnings,), check.passed_check)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    fewest_rows: int
+    positions: int
+    computed_rows: int  # for a token, on average
+    check: index_file.Check
+    is_ignored: bool  # by the runtime, since it would save nothing
+
+
+def _try(
+    write: Callable[[int], None], fewest_rows: int, sampler: Sampler, path: Path, advance: Callable[[float], object]
+) -> _Trial:
+    write(fewest_rows)
+    figures, errors = sampler.check(path, _CHECKED_POSITIONS, advance)
+    # The runtime gives a reason whenever it does not use an index.
+    reason = next((line for line in errors.splitlines() if line.startswith("code index:")), None)
+    if reason and _TOO_SMALL not in reason:
+        raise FrozenVocabError(f"{sampler.model} cannot use an index. The runtime says: {reason}")
+    same, kl = figures["same_top_token"], figures["mean_kl"]
+    check = index_file.Check(same, kl, same >= _LEAST_AGREEMENT and kl <= _MOST_KL)
+    return _Trial(fewest_rows, figures["positions"], figures["computed_rows"], check, reason is not None)
+
+
+def _gain(shards: Sequence[GgufFile], head: str, index_size: int, computed_rows: int) -> float:
+    """Decoding waits on memory, and a count of bytes cannot be inflated by a busy machine as a timing can."""
+    matrix = next(shard.tensors[head] for shard in shards if head in shard.tensors)
+    plain = bytes_per_token(shards)
+    return plain / (plain - matrix.size + index_size + computed_rows * matrix.size / matrix.shape[0])
 
 
 def _check_model(file: GgufFile) -> None:

@@ -45,7 +45,10 @@ class ReferenceModel:
                 if "inp.weight" in tensors:
                     self._take_codes(tensors, [array for path in others for array in arrays_in(path).values()])
                 self.model = _from_tensors(tensors, config.get_text_config(), config)
-        self.model.requires_grad_(False)
+        # With a quantisation config, transformers leaves the other weights in the type that they were saved in.
+        for tensor in (*self.model.requires_grad_(False).parameters(), *self.model.buffers()):
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.float()
         if arm == "C":
             for layer in self.model.model.layers.modules():
                 if isinstance(layer, torch.nn.Linear):

@@ -10,6 +10,7 @@ from typing import NoReturn
 from ..building.build import Build
 from ..formats.gguf_file import GgufFile
 from ..formats.shards import fetch_gguf
+from . import drafting
 
 _CLIENTS = 8
 _MOST_CONTEXT = 4096  # for each client
@@ -33,6 +34,18 @@ class _Launch:
         if not self.is_given(*_LOGGING, variable="LLAMA_ARG_LOG_VERBOSITY"):
             self.command += ["--verbosity", "2"]
 
+    def add_drafting(self) -> None:
+        """The draft model is named as the model is."""
+        places = [at + 1 for at, flag in enumerate(self.flags[:-1]) if flag.replace("_", "-") in drafting.MODEL_FLAGS]
+        if not places:
+            return
+        draft = GgufFile(fetch_gguf(self.flags[places[-1]]))
+        self.flags[places[-1]] = str(draft.path)
+        for flag, value in drafting.default_flags(draft).items():
+            variable = "LLAMA_ARG" + flag[1:].upper().replace("-", "_")
+            if not self.is_given(flag, flag.replace("spec-", ""), variable=variable):
+                self.command += [flag, value]
+
     def whole(self) -> list[str]:
         return self.command + self.flags
 
@@ -49,12 +62,15 @@ def run_command(model: str, flags: Sequence[str]) -> list[str]:
 
 
 def chat_command(model: str, flags: Sequence[str]) -> list[str]:
-    return _Launch("llama-cli", model, flags).whole()
+    launch = _Launch("llama-cli", model, flags)
+    launch.add_drafting()
+    return launch.whole()
 
 
 def serve_command(model: str, flags: Sequence[str]) -> list[str]:
     """Each client gets a cache of its own: in a shared one, a short context runs out for them all."""
     launch, clients = _Launch("llama-server", model, flags), _CLIENTS
+    launch.add_drafting()
     if not launch.is_given(*_PARALLEL, variable="LLAMA_ARG_N_PARALLEL"):
         launch.command += ["--parallel", str(clients)]
     else:

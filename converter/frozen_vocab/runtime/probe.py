@@ -3,7 +3,6 @@
 import contextlib
 import struct
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ import numpy as np
 from ..building.build import Build
 from ..formats.types import Array
 from ..machine import default_threads
-from .tools import failure, with_index
+from .tools import Transcript, failure, with_index
 
 Tokens = Sequence[int] | Array
 
@@ -32,16 +31,17 @@ class Probe:
         sizes = ["--context", context, "--batch", batch, "--threads", threads or default_threads()]
         command = [(tools or Build().ensure()) / "fv-probe", model, *sizes, *options]
         with contextlib.ExitStack() as stack:
-            self._errors = stack.enter_context(tempfile.TemporaryFile())
             self._process = stack.enter_context(
                 subprocess.Popen(
                     list(map(str, command)),
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=self._errors,
+                    stderr=subprocess.PIPE,
                     env=with_index(index),
                 )
             )
+            self._errors = Transcript(self._process.stderr)
+            stack.callback(self._finish)
             (self.vocabulary_size,) = struct.unpack("i", self._receive())
             self._stack = stack.pop_all()
 
@@ -78,6 +78,13 @@ class Probe:
         pairs = np.frombuffer(self._receive(), np.float32).reshape(-1, 2)
         return pairs[:, 0], pairs[:, 1] == 1
 
+    def _finish(self) -> None:
+        for pipe in (self._process.stdout, self._process.stdin):
+            with contextlib.suppress(BrokenPipeError):
+                assert pipe
+                pipe.close()
+        self._errors.text()
+
     def _send(self, command: bytes, payload: bytes) -> None:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # reading the answer reports why it ended
@@ -92,8 +99,7 @@ class Probe:
         data = self._process.stdout.read(size)
         if len(data) < size:
             status = self._process.wait()
-            self._errors.seek(0)
-            raise failure("llama.cpp", self._errors.read().decode(errors="replace") or f"exit status {status}")
+            raise failure("llama.cpp", self._errors.text() or f"exit status {status}")
         return data
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.types import Array
-from .tools import Command, failure, with_index
+from .tools import Command, Transcript, failure, with_index
 
 
 @dataclass(frozen=True)
@@ -35,26 +35,17 @@ class Sampler:
         self, task: str, index: Path | None, count: int, advance: Callable[[float], object], *more: Path
     ) -> tuple[str, str]:
         command: Command = [self.tools / "fv-sample", task, self.model, self.threads, count, *more]
-        with (
-            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
-            subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                encoding="utf-8",
-                env=with_index(index),
-            ) as process,
-        ):
-            line = ""
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(list(map(str, command)), env=with_index(index), **pipes) as process:
+            line, errors = b"", Transcript(process.stderr)
             try:
                 for line in process.stdout or ():
-                    if line.startswith("done "):
+                    if line.startswith(b"done "):
                         advance(int(line.split()[1]) / count)
                 status = process.wait()
             finally:
                 process.kill()
-            errors.seek(0)
-            if status:
-                raise failure("llama.cpp", errors.read() or f"exit status {status}")
-            return line.strip(), errors.read()
+                logged = errors.text()
+        if status:
+            raise failure("llama.cpp", logged or f"exit status {status}")
+        return line.decode().strip(), logged

@@ -5,14 +5,13 @@ import http.client
 import json
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .tools import Command, failure, with_index
+from .tools import Command, Transcript, failure, with_index
 
 HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 600
@@ -41,23 +40,17 @@ def serving(
     with socket.create_server((HOST, 0)) as free:
         server = Server(free.getsockname()[1])
     command = [tools / "llama-server", "-m", model, "--host", HOST, "--port", server.port, *flags]
-    with (
-        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output,
-        subprocess.Popen(
-            list(map(str, command)),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            env=environment or with_index(index),
-        ) as process,
-    ):
+    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), env=environment or with_index(index), **pipes) as process:
+        output = Transcript(process.stdout)
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not server.is_ready():
                 if process.poll() is not None or time.monotonic() > deadline:
-                    output.seek(0)
-                    raise failure(command[0], output.read())
+                    process.kill()
+                    raise failure(command[0], output.text())
                 time.sleep(0.05)
             yield server
         finally:
             process.kill()
+            output.text()

@@ -1,5 +1,7 @@
-// With a code index, the likely tokens' logits are exact and the rest are estimates. These calls replace estimates,
-// in the row that llama_get_logits_ith(ctx, i) returns. They do nothing to a row that has none.
+// The code index, for programs that use libllama.
+//
+// llama_get_logits and llama_get_logits_ith always give exact logits, computing whatever the index left out.
+// llama.cpp's samplers keep the index's speed through the calls below, and so can a program that accepts estimates.
 #pragma once
 
 #include "llama.h"
@@ -8,12 +10,28 @@
 extern "C" {
 #endif
 
+// As llama_model_load_from_splits, with a choice of index: a path, "off", or "auto" for the one beside the model.
+// Null takes the environment variable FV_INDEX, as every other way of loading does.
+LLAMA_API struct llama_model * llama_fv_model_load(const char ** paths, size_t n_paths,
+                                                   struct llama_model_params params, const char * index);
+
+// A context uses its model's index unless it is told not to.
+LLAMA_API void llama_fv_set_use_index(struct llama_context * ctx, bool use);
+
+// The logits of the tokens in a sequence are always exact. This names them after its state was restored or copied.
+LLAMA_API void llama_fv_set_sequence_tokens(struct llama_context * ctx, llama_seq_id sequence,
+                                            const llama_token * tokens, size_t count);
+
+// As llama_get_logits_ith, but the logits of unlikely tokens may be estimates.
+LLAMA_API float * llama_fv_get_estimated_logits_ith(struct llama_context * ctx, int32_t i);
+
+// The rest work on that row, and do nothing to one that has no estimates.
 LLAMA_API bool llama_fv_has_estimates(struct llama_context * ctx, int32_t i);
 
 // Makes the logits of these tokens exact. Ids outside the vocabulary are passed over.
 LLAMA_API void llama_fv_exact_logits(struct llama_context * ctx, int32_t i, const llama_token * tokens, size_t count);
 
-// Makes exact whatever `sampler` could promote, and the `n_shown` likeliest tokens.
+// Makes exact whatever `sampler` could choose, and the `n_shown` likeliest tokens.
 // llama_sampler_sample and common_sampler_sample call this themselves.
 LLAMA_API void llama_fv_settle_logits(struct llama_context * ctx, int32_t i, const struct llama_sampler * sampler,
                                       int32_t n_shown);

@@ -8,6 +8,8 @@
 #include <cmath>
 #include <vector>
 
+constexpr float GGML_FV_LEAST_PROBABILITY = 8e-6f; // of a token that is worth computing
+
 // docs/format.md defines the arrays. Those over tokens are padded to whole groups, and the map's rows to 16 values.
 struct ggml_fv_index {
     int n_vocab;
@@ -23,12 +25,11 @@ struct ggml_fv_index {
     const float *    mean_row;
     float            query_scale;
     float            typical_spread;
+    float            widest_spread;
+    int              fewest_rows; // of the best-ranked that are computed, however sure the model is
 
     ggml_type       head_type;
     const uint8_t * head; // row by row, as in the file
-
-    // So many of the best-ranked rows are always computed, however sure the model is.
-    int fewest_rows() const { return std::clamp(n_vocab / 16, 512, 4096); }
 };
 
 // How a graph turns the head's outputs into logits: it adds a bias, then applies increasing functions.
@@ -51,11 +52,28 @@ struct ggml_fv_finish {
         return value;
     }
 
+    float steepest_slope() const {
+        float slope = 1;
+        for (const step & each : steps) {
+            slope *= each.slope;
+        }
+        return slope;
+    }
+
     float logit(float output, int token) const { return after_bias(bias ? output + bias[token] : output); }
+};
+
+struct ggml_fv_seen_token {
+    int32_t token;
+    int32_t position; // where it first came
 };
 
 // What is kept beside a row of logits, so that its estimates can be replaced later.
 struct ggml_fv_index_row {
+    // Given to the operation: the tokens of its sequence, in order of id, and its own position. May be null.
+    const std::vector<ggml_fv_seen_token> * seen     = nullptr;
+    int32_t                                 position = 0;
+
     bool               has_estimates = false;
     std::vector<float> hidden_state;
     int                leader  = 0;

@@ -23,11 +23,18 @@ constexpr size_t   N_PIECES = 16, PIECE_BYTES = 1024;
 
 const std::string REMAKE = "; run `fv index` again";
 
-std::string path_of_index(const std::string & model_path) {
-    namespace fs = std::filesystem;
-    if (const char * named = std::getenv("FV_INDEX"); named && *named) {
-        return std::strcmp(named, "off") == 0 ? "" : named;
+// Empty if the index is to be looked for, and "off" if there is to be none.
+std::string named_index(const char * choice) {
+    const char *      variable = std::getenv("FV_INDEX");
+    const std::string usual    = variable ? variable : "";
+    if (!choice || (std::strcmp(choice, "auto") == 0 && usual == "off")) {
+        return usual;
     }
+    return std::strcmp(choice, "auto") == 0 ? "" : choice;
+}
+
+std::string look_for_index(const std::string & model_path) {
+    namespace fs = std::filesystem;
     // Beside the name given, or else beside the file that it links to.
     std::error_code error;
     for (const fs::path & model : {fs::u8path(model_path), fs::canonical(fs::u8path(model_path), error)}) {
@@ -40,15 +47,16 @@ std::string path_of_index(const std::string & model_path) {
 
 class index_reader {
   public:
-    std::unique_ptr<llama_mmap> mapping;
+    ggml_backend_buffer_ptr bytes;
 
     explicit index_reader(const std::string & path) {
         std::error_code error;
         fv_require(std::filesystem::is_regular_file(std::filesystem::u8path(path), error), "there is no such file");
         llama_file file(path.c_str(), "rb");
         fv_require(file.size() >= SMALLEST_INDEX, "it is cut short" + REMAKE);
-        mapping = std::make_unique<llama_mmap>(&file);
-        fv_require(std::memcmp(mapping->addr(), GGUF_MAGIC, 4) == 0, "it is not a code index");
+        char magic[4];
+        file.read_raw(magic, sizeof magic);
+        fv_require(std::memcmp(magic, GGUF_MAGIC, sizeof magic) == 0, "it is not a code index");
 
         ggml_context * described = nullptr;
         header.reset(gguf_init_from_file(path.c_str(), {/*no_alloc =*/true, &described}));
@@ -62,6 +70,12 @@ class index_reader {
                    version, INDEX_VERSION));
         fv_require(gguf_get_alignment(header.get()) % 64 == 0, "it is damaged" + REMAKE);
         XXH3_64bits_reset(&checksum);
+
+        size = file.size();
+        bytes.reset(ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size));
+        fv_require(bool(bytes), "there is no memory for it");
+        file.seek(0, SEEK_SET);
+        file.read_raw(ggml_backend_buffer_get_base(bytes.get()), size);
     }
 
     int64_t key(const std::string & name, gguf_type type) const {
@@ -81,11 +95,22 @@ class index_reader {
                    format("its tensor %s does not fit", name) + REMAKE);
         const size_t offset = gguf_get_data_offset(header.get()) +
                               gguf_get_tensor_offset(header.get(), gguf_find_tensor(header.get(), name));
-        fv_require(offset <= mapping->size() && ggml_nbytes(found) <= mapping->size() - offset,
-                   "it is cut short" + REMAKE);
-        const char * data = static_cast<const char *>(mapping->addr()) + offset;
+        fv_require(offset <= size && ggml_nbytes(found) <= size - offset, "it is cut short" + REMAKE);
+        const char * data = static_cast<const char *>(ggml_backend_buffer_get_base(bytes.get())) + offset;
         XXH3_64bits_update(&checksum, data, ggml_nbytes(found));
         return reinterpret_cast<const T *>(data);
+    }
+
+    // Earlier releases wrote neither of these keys.
+    bool has(const char * name) const {
+        return gguf_find_key(header.get(), (std::string("fv-index.") + name).c_str()) >= 0;
+    }
+    bool failed_its_check() const {
+        return has("passed_check") && !gguf_get_val_bool(header.get(), key("passed_check", GGUF_TYPE_BOOL));
+    }
+    int fewest_rows(int n_vocab) const {
+        return has("fewest_rows") ? int(std::min<uint32_t>(count("fewest_rows"), n_vocab))
+                                  : std::clamp(n_vocab / 16, 512, 4096);
     }
 
     bool is_intact() const { return XXH3_64bits_digest(&checksum) == hash("checksum"); }
@@ -94,6 +119,7 @@ class index_reader {
     gguf_context_ptr header;
     ggml_context_ptr tensors;
     XXH3_state_t     checksum;
+    size_t           size = 0;
 };
 
 // The codes depend on every byte of the head. The rest only shaped the hidden states, and training changes all of it.
@@ -164,22 +190,31 @@ void read_tables(index_reader & file, ggml_fv_index & tables) {
     const float * constants = file.tensor<float>("constants", GGML_TYPE_F32, 2);
     tables.query_scale      = constants[0];
     tables.typical_spread   = constants[1];
+    tables.fewest_rows      = file.fewest_rows(tables.n_vocab);
+    // Halves that are not negative have the order of their bits.
+    tables.widest_spread =
+        std::max(tables.typical_spread, ggml_fp16_to_fp32(*std::max_element(tables.spread, tables.spread + tokens)));
     fv_require(file.is_intact(), "it is damaged" + REMAKE);
 }
 
 // Scattered rows are taken to cost twice their bytes, and a step to need twice the fewest.
 bool saves_reading(const fv_index & index) {
     const size_t row_bytes = ggml_row_size(index.tables.head_type, index.tables.width);
-    return index.mapping->size() + 4 * index.tables.fewest_rows() * row_bytes < index.tables.n_vocab * row_bytes;
+    return ggml_backend_buffer_get_size(index.bytes.get()) + 4 * index.tables.fewest_rows * row_bytes <
+           index.tables.n_vocab * row_bytes;
 }
 
 } // namespace
 
 std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
-                                              const std::string & model_path) {
+                                              const std::string & model_path, const char * choice) {
     const bool        has_weights = !loader.no_alloc && !loader.files.empty();
     const bool        has_codes   = llm_arch_is_fv(model.arch) && !model.tok_embd;
-    const std::string path = has_weights && !has_codes && !ggml_fv_is_switched_off() ? path_of_index(model_path) : "";
+    const std::string named       = named_index(choice);
+    if (!has_weights || has_codes || named == "off" || ggml_fv_is_switched_off()) {
+        return nullptr;
+    }
+    const std::string path = named.empty() ? look_for_index(model_path) : named;
     if (path.empty()) {
         return nullptr;
     }
@@ -191,8 +226,10 @@ std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_m
         fv_require(file.hash("model_fingerprint") == fingerprint(loader, *index),
                    "it was made for other weights" + REMAKE);
         read_tables(file, index->tables);
-        index->mapping = std::move(file.mapping);
+        index->bytes = std::move(file.bytes);
         fv_require(saves_reading(*index), "so small an output matrix is quicker to read whole");
+        fv_require(!named.empty() || !file.failed_its_check(),
+                   "it failed its check against the plain head; to use it all the same, name it in FV_INDEX");
         // The tools hide the library's lower levels by default, and llama-cli shows only errors.
         LLAMA_LOG_WARN("code index: using %s; FV_INDEX=off runs the plain head\n", path.c_str());
         return index;

@@ -1,6 +1,7 @@
 // Finds the code index that belongs to an ordinary model. docs/format.md specifies the file.
 #pragma once
 
+#include "ggml-cpp.h"
 #include "ggml-fv-index.h"
 #include "llama-mmap.h"
 
@@ -14,10 +15,13 @@ struct fv_index {
     std::string   head_name;
     ggml_fv_index tables;
 
-    std::unique_ptr<llama_mmap> mapping;
+    // The file is copied, so that it can be replaced while the model runs.
+    ggml_backend_buffer_ptr bytes;
+
     std::unique_ptr<llama_mmap> head_mapping; // only where the model's own copy of the head is repacked
 };
 
 // Null if the model has no index, or has one that cannot be used; then one line of the log says why.
+// `choice` is as for llama_fv_model_load.
 std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
-                                              const std::string & model_path);
+                                              const std::string & model_path, const char * choice);

@@ -1,13 +1,10 @@
 #include "index-head.h"
 
+#include "estimated-row.h"
 #include "index-file.h"
 #include "index-graph.h"
-#include "llama-context.h"
-#include "llama-fv.h"
 #include "llama-impl.h"
 #include "llama-model.h"
-
-#include <numeric>
 
 namespace {
 
@@ -20,54 +17,21 @@ bool has_control_vector(const llama_adapter_cvec & cvec, int n_layers) {
     return false;
 }
 
-// Backend samplers run inside the graph, before any estimate can be replaced.
-bool any_reorders(const std::map<llama_seq_id, llama_sampler *> & samplers) {
+llama_sampler_reach reach_of(const llama_sampler * sampler) {
+    return llama_sampler_get_reach(sampler, FV_SURE_RANKS, FV_SURE_SHARE);
+}
+
+// Backend samplers run inside the graph, before any estimate can be replaced, and a caller can read what they keep.
+bool any_keeps_estimates(const std::map<llama_seq_id, llama_sampler *> & samplers) {
     return std::any_of(samplers.begin(), samplers.end(), [](const auto & entry) {
-        const fv_sampler_reach reach = fv_reach_of(entry.second);
-        return reach.any_token || !reach.raised.empty() || !reach.lowered.empty();
+        const llama_sampler_reach reach = reach_of(entry.second);
+        return !reach.is_cut || reach.min_keep > 1 || !reach.raised.empty() || !reach.lowered.empty();
     });
-}
-
-std::vector<float> multiply_rows(ggml_backend_t cpu, const ggml_fv_index_job & job, std::vector<float> & hidden_state,
-                                 std::vector<llama_token> & tokens) {
-    const ggml_context_ptr ctx(ggml_init({3 * ggml_tensor_overhead() + ggml_graph_overhead_custom(4, false), nullptr,
-                                          /*no_alloc =*/true}));
-
-    std::vector<float> outputs(tokens.size());
-    ggml_tensor *      sources[] = {ggml_new_tensor_1d(ctx.get(), GGML_TYPE_F32, hidden_state.size()),
-                                    ggml_new_tensor_1d(ctx.get(), GGML_TYPE_I32, tokens.size())};
-    ggml_tensor *      node =
-        ggml_fv_new_op(ctx.get(), ggml_fv_job_params(GGML_FV_HEAD_ROWS, &job), tokens.size(), 1, sources, 2);
-    sources[0]->data = hidden_state.data();
-    sources[1]->data = tokens.data();
-    node->data       = outputs.data();
-
-    ggml_cgraph * graph = ggml_new_graph_custom(ctx.get(), 4, false);
-    ggml_build_forward_expand(graph, node);
-    // An abort is noticed only after a node, so the one node is whole even then.
-    const ggml_status status = ggml_backend_graph_compute(cpu, graph);
-    GGML_ASSERT(status == GGML_STATUS_SUCCESS || status == GGML_STATUS_ABORTED);
-    return outputs;
-}
-
-// Whether a token that nothing lowers stands clear of every estimate.
-bool keeps_a_trusted_leader(const ggml_fv_index_row & row, const float * logits, int n_vocab,
-                            std::vector<llama_token> & lowered) {
-    if (std::find(lowered.begin(), lowered.end(), row.leader) == lowered.end()) {
-        return true;
-    }
-    std::sort(lowered.begin(), lowered.end());
-    for (llama_token token = 0; token < n_vocab; ++token) {
-        if (logits[token] > row.trusted && !std::binary_search(lowered.begin(), lowered.end(), token)) {
-            return true;
-        }
-    }
-    return false;
 }
 
 } // namespace
 
-// Keeps a graph from being reused under the other decision, and gives each piece of a batch its own rows.
+// Keeps a graph from being reused under the other decision, and tells the head of each piece of a batch.
 struct fv_index_head::graph_input : llm_graph_input_i {
     fv_index_head & head;
     const bool      was_wanted;
@@ -77,13 +41,7 @@ struct fv_index_head::graph_input : llm_graph_input_i {
 
     bool can_reuse(const llm_graph_params &) override { return was_wanted == head.is_wanted; }
 
-    void set_input(const llama_ubatch *) override {
-        if (was_wanted) {
-            GGML_ASSERT(head.rows_taken + n_rows <= GGML_FV_MAX_INDEXED_ROWS);
-            head.job.rows = head.rows.data() + head.rows_taken;
-            head.rows_taken += n_rows;
-        }
-    }
+    void set_input(const llama_ubatch * ubatch) override { head.begin_ubatch(*ubatch, was_wanted ? n_rows : 0); }
 };
 
 fv_index_head::fv_index_head(const llama_model & model, ggml_backend_t cpu)
@@ -101,18 +59,18 @@ void fv_index_head::use_plain_head(const std::string & reason) {
 void fv_index_head::begin_batch(int n_outputs, const llama_cparams & cparams, const llama_adapter_loras & loras,
                                 const llama_adapter_cvec &                      cvec,
                                 const std::map<llama_seq_id, llama_sampler *> & samplers) {
-    for (ggml_fv_index_row & row : rows) {
-        row.has_estimates = false;
-    }
     rows_taken = 0;
-    is_wanted  = n_outputs <= GGML_FV_MAX_INDEXED_ROWS && !cparams.embeddings && cparams.causal_attn &&
-                 cparams.ctx_type == LLAMA_CONTEXT_TYPE_DEFAULT;
+    // A caller that read whole rows last time will do so again, and then the plain head is quicker.
+    const bool reads_whole = n_outputs > 0 && was_read_whole.exchange(false);
+
+    is_wanted = is_allowed && !reads_whole && n_outputs <= GGML_FV_MAX_INDEXED_ROWS && !cparams.embeddings &&
+                cparams.causal_attn;
     if (is_wanted && !loras.empty()) {
         use_plain_head("a LoRA adapter is applied");
     } else if (is_wanted && has_control_vector(cvec, int(model.layers.size()))) {
         use_plain_head("a control vector is applied");
-    } else if (is_wanted && any_reorders(samplers)) {
-        use_plain_head("a backend sampler could promote a token that was only estimated");
+    } else if (is_wanted && any_keeps_estimates(samplers)) {
+        use_plain_head("a backend sampler could keep a token that was only estimated");
     }
 }
 
@@ -120,9 +78,28 @@ void fv_index_head::edit_graph(const llm_graph_params & params) {
     ggml_tensor * logits = params.res->get_logits();
     const int     n_rows = params.gtype == LLM_GRAPH_TYPE_ENCODER || !logits ? 0 : int(params.n_outputs);
     if (is_wanted && n_rows > 0 && !fv_index_the_head(logits, index.head_name, n_rows, job)) {
-        use_plain_head("this architecture rearranges its logits");
+        use_plain_head("this architecture rearranges its logits, or takes them from another head");
     }
     params.res->add_input(std::make_unique<graph_input>(*this, n_rows));
+}
+
+void fv_index_head::begin_ubatch(const llama_ubatch & ubatch, int n_rows) {
+    GGML_ASSERT(rows_taken + n_rows <= GGML_FV_MAX_INDEXED_ROWS);
+    job.rows = rows.data() + rows_taken;
+    rows_taken += n_rows;
+    for (int row = 0; row < n_rows; ++row) {
+        job.rows[row].has_estimates = false;
+        job.rows[row].seen          = nullptr;
+    }
+    for (uint32_t i = 0, row = 0; ubatch.token && i < ubatch.n_tokens; ++i) {
+        for (int s = 0; s < ubatch.n_seq_id[i]; ++s) {
+            sequences[ubatch.seq_id[i][s]].add(ubatch.token[i], ubatch.pos[i]);
+        }
+        if (int(row) < n_rows && ubatch.output[i]) {
+            job.rows[row].seen       = &sequences[ubatch.seq_id[i][0]].sorted();
+            job.rows[row++].position = ubatch.pos[i];
+        }
+    }
 }
 
 void fv_index_head::swap_rows(size_t first, size_t second) {
@@ -131,58 +108,34 @@ void fv_index_head::swap_rows(size_t first, size_t second) {
     }
 }
 
-ggml_fv_index_row * fv_index_head::estimates_in(size_t row) {
-    return row < size_t(rows_taken) && rows[row].has_estimates ? &rows[row] : nullptr;
+void fv_index_head::set_sequence_tokens(llama_seq_id sequence, const llama_token * tokens, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+        sequences[sequence].add(tokens[i], int32_t(i));
+    }
 }
 
-void fv_index_head::make_exact(fv_estimated_row row, std::vector<llama_token> tokens) {
-    const auto is_unknown = [&](llama_token token) { return token < 0 || token >= index.tables.n_vocab; };
-    tokens.erase(std::remove_if(tokens.begin(), tokens.end(), is_unknown), tokens.end());
-    if (tokens.empty()) {
-        return;
-    }
+template <class F> void fv_index_head::with_estimates(float * logits, size_t row, F use) {
     const std::lock_guard<std::mutex> lock(computing);
-    const std::vector<float>          outputs = multiply_rows(cpu, job, row.kept->hidden_state, tokens);
-    for (size_t i = 0; i < tokens.size(); ++i) {
-        row.logits[tokens[i]] = job.finish.logit(outputs[i], tokens[i]);
+    if (row < size_t(rows_taken) && rows[row].has_estimates) {
+        use(fv_estimated_row{cpu, job, rows[row], logits + row * index.tables.n_vocab});
     }
 }
 
-void fv_index_head::prepare_for_sampler(fv_estimated_row row, fv_sampler_reach reach) {
-    const int n_vocab = index.tables.n_vocab;
-    if (!reach.any_token && keeps_a_trusted_leader(*row.kept, row.logits, n_vocab, reach.lowered)) {
-        return make_exact(row, std::move(reach.raised));
-    }
-    std::vector<llama_token> all(n_vocab);
-    std::iota(all.begin(), all.end(), 0);
-    make_exact(row, std::move(all));
-    row.kept->has_estimates = false;
+bool fv_index_head::has_estimates(size_t row) {
+    const std::lock_guard<std::mutex> lock(computing);
+    return row < size_t(rows_taken) && rows[row].has_estimates;
 }
 
-static fv_estimated_row estimated_row(llama_context * ctx, int32_t output) {
-    // This also puts the rows in order. It gives other memory if a backend sampler has narrowed the row down.
-    float * logits = ctx->get_index_head() ? llama_get_logits_ith(ctx, output) : nullptr;
-    if (!logits || logits != ctx->get_logits_ith(output)) {
-        return {};
-    }
-    return {logits,
-            ctx->get_index_head()->estimates_in((logits - ctx->get_logits()) / ctx->get_model().vocab.n_tokens())};
+void fv_index_head::make_exact(float * logits, size_t row, std::vector<llama_token> tokens) {
+    with_estimates(logits, row, [&](const fv_estimated_row & own) { own.make_exact(std::move(tokens)); });
 }
 
-bool llama_fv_has_estimates(llama_context * ctx, int32_t i) {
-    return estimated_row(ctx, i).kept != nullptr;
+void fv_index_head::prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler, int n_shown) {
+    with_estimates(logits, row,
+                   [&](const fv_estimated_row & own) { own.prepare_for_sampler(reach_of(sampler), n_shown); });
 }
 
-void llama_fv_exact_logits(llama_context * ctx, int32_t i, const llama_token * tokens, size_t count) {
-    if (const fv_estimated_row row = estimated_row(ctx, i); row.kept) {
-        ctx->get_index_head()->make_exact(row, {tokens, tokens + count});
-    }
-}
-
-void llama_fv_settle_logits(llama_context * ctx, int32_t i, const llama_sampler * sampler, int32_t n_shown) {
-    if (const fv_estimated_row row = estimated_row(ctx, i); row.kept) {
-        fv_sampler_reach reach = fv_reach_of(sampler);
-        reach.any_token |= n_shown > 128;
-        ctx->get_index_head()->prepare_for_sampler(row, std::move(reach));
-    }
+void fv_index_head::complete_for_reading(float * logits, size_t row) {
+    was_read_whole = true;
+    with_estimates(logits, row, [](const fv_estimated_row & own) { own.complete(); });
 }

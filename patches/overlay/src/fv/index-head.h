@@ -1,11 +1,12 @@
 // A context's use of its model's code index.
 #pragma once
 
-#include "ggml-fv-index.h"
+#include "context-tokens.h"
 #include "ggml-fv.h"
 #include "llama-graph.h"
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -13,23 +14,14 @@
 
 struct fv_index;
 
-// What a sampler does to the logits before it narrows them down.
-struct fv_sampler_reach {
-    std::vector<llama_token> raised;
-    std::vector<llama_token> lowered;
-    bool                     any_token = false; // could win, or could change which does
-};
-
-fv_sampler_reach fv_reach_of(const llama_sampler * sampler);
-
-// One output's logits, of which some are estimates.
-struct fv_estimated_row {
-    float *             logits;
-    ggml_fv_index_row * kept;
-};
+// These replace the estimates in every row, or in one output's, before a caller reads them.
+void fv_complete_logits(llama_context * ctx);
+void fv_complete_logits(llama_context * ctx, int32_t output);
 
 class fv_index_head {
   public:
+    bool is_allowed = true;
+
     fv_index_head(const llama_model & model, ggml_backend_t cpu);
 
     // Decides for the whole batch, so that the last piece of a long one is treated like the others.
@@ -40,12 +32,13 @@ class fv_index_head {
     void edit_graph(const llm_graph_params & params);
 
     void swap_rows(size_t first, size_t second);
+    void set_sequence_tokens(llama_seq_id sequence, const llama_token * tokens, size_t count);
 
-    // Null if that row of the context's logits has no estimates.
-    ggml_fv_index_row * estimates_in(size_t row);
-
-    void make_exact(fv_estimated_row row, std::vector<llama_token> tokens);
-    void prepare_for_sampler(fv_estimated_row row, fv_sampler_reach reach);
+    // Any thread may call these. `logits` are all of the context's.
+    bool has_estimates(size_t row);
+    void make_exact(float * logits, size_t row, std::vector<llama_token> tokens);
+    void prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler, int n_shown);
+    void complete_for_reading(float * logits, size_t row);
 
   private:
     struct graph_input;
@@ -56,11 +49,16 @@ class fv_index_head {
 
     ggml_fv_index_job                                       job;
     std::array<ggml_fv_index_row, GGML_FV_MAX_INDEXED_ROWS> rows;
+    std::map<llama_seq_id, fv_context_tokens>               sequences;
 
     bool                  is_wanted  = false;
     int                   rows_taken = 0;
+    std::atomic<bool>     was_read_whole{false};
     std::set<std::string> reasons_given;
-    std::mutex            computing; // callers may sample a batch's outputs on several threads
+    std::mutex            computing;
 
     void use_plain_head(const std::string & reason);
+    void begin_ubatch(const llama_ubatch & ubatch, int n_rows);
+
+    template <class F> void with_estimates(float * logits, size_t row, F use);
 };

@@ -7,8 +7,8 @@
 //
 //   t  text   -> tokens, with nothing added        T  text -> tokens, as for a prompt
 //   d  tokens -> text                             e  nothing -> EOS, then every token that ends generation
-//   l  tokens -> one message for each position: its f32 logits
-//   x  tokens -> the same, with a code index's estimates replaced
+//   l  tokens -> one message for each position: its f32 logits, some of them a code index's estimates
+//   x  tokens -> the same, as llama_get_logits_ith gives them
 //   s  tokens -> for each token after the first: its f32 log-probability, and 1.0 if it was the likeliest
 #include "llama-fv.h"
 
@@ -17,7 +17,6 @@
 #include <cstdio>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -62,8 +61,7 @@ template <class T, class F> void send_result(size_t guess, F fill) {
 }
 
 template <class F>
-void each_logits(llama_context * ctx, const std::vector<llama_token> & tokens, F use,
-                 const std::vector<llama_token> & exact = {}) {
+void each_logits(llama_context * ctx, const std::vector<llama_token> & tokens, F use, bool exact = true) {
     require(tokens.size() <= llama_n_ctx(ctx), "more tokens than the context holds");
     llama_memory_clear(llama_get_memory(ctx), false);
     for (size_t first = 0; first < tokens.size(); first += llama_n_batch(ctx)) {
@@ -80,8 +78,7 @@ void each_logits(llama_context * ctx, const std::vector<llama_token> & tokens, F
         }
         require(llama_process(ctx, LLAMA_PROCESS_TYPE_DECODE, batch.get()) == 0, "decoding failed");
         for (int i = 0; i < count; ++i) {
-            llama_fv_exact_logits(ctx, i, exact.data(), exact.size());
-            use(first + i, llama_get_logits_ith(ctx, i));
+            use(first + i, exact ? llama_get_logits_ith(ctx, i) : llama_fv_get_estimated_logits_ith(ctx, i));
         }
     }
 }
@@ -136,9 +133,7 @@ void serve(llama_context * ctx, const llama_vocab * vocab) {
             send_scores(ctx, n_vocab, tokens);
         } else {
             require(command == 'l' || command == 'x', "unknown command");
-            std::vector<llama_token> exact(command == 'x' ? n_vocab : 0);
-            std::iota(exact.begin(), exact.end(), 0);
-            each_logits(ctx, tokens, [&](size_t, const float * logits) { send(logits, n_vocab); }, exact);
+            each_logits(ctx, tokens, [&](size_t, const float * logits) { send(logits, n_vocab); }, command == 'x');
         }
     }
 }

@@ -1,8 +1,9 @@
-// Lets a model write its own text, for `fv index`. A state is the vector that the output matrix, the head, multiplies.
+// Lets a model write its own text, for `fv index`. The head is its output matrix.
 //
-//   fv-sample states MODEL THREADS COUNT FILE   writes COUNT f32 states to FILE, and prints the head's name
+//   fv-sample states MODEL THREADS COUNT FILE   writes COUNT hidden states to FILE, and prints the head's name
 //   fv-sample check  MODEL THREADS COUNT        compares the index with the plain head on other text, and prints JSON
 #include "llama-cpp.h"
+#include "llama-fv.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,11 +16,9 @@
 
 namespace {
 
-constexpr int TEXT_LENGTH  = 32;
-constexpr int STATE_TEXTS  = 32; // written side by side
-constexpr int CHECK_TEXTS  = 12; // few enough for the index to serve them
-constexpr int TIMED_ROUNDS = 7;
-constexpr int TIMED_TOKENS = 4;
+constexpr int TEXT_LENGTH = 32;
+constexpr int STATE_TEXTS = 32; // written side by side
+constexpr int CHECK_TEXTS = 12; // few enough for the index to serve them
 
 void require(bool holds, const char * problem) {
     if (!holds) {
@@ -72,11 +71,9 @@ llama_context_params context_params(int texts, int threads) {
     params.n_seq_max = params.n_batch = params.n_ubatch = texts;
     params.n_threads = params.n_threads_batch = threads;
 
-    params.n_ctx      = texts * (TEXT_LENGTH + 1);
-    params.kv_unified = true;
-    // Flash attention rounds differently for different thread counts.
-    params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
-    params.pooling_type    = LLAMA_POOLING_TYPE_NONE;
+    params.n_ctx        = texts * (TEXT_LENGTH + 1);
+    params.kv_unified   = true;
+    params.pooling_type = LLAMA_POOLING_TYPE_NONE;
     return params;
 }
 
@@ -136,8 +133,8 @@ template <class F> void write_texts(const std::vector<llama_context *> & context
     }
 }
 
-// Watches the graph for the product with the head, which serves every architecture alike.
-struct state_recorder {
+// Watches the graph for the matmul with the head, which serves every architecture alike.
+struct hidden_state_recorder {
     std::string        head;
     std::vector<float> states;
 
@@ -147,7 +144,7 @@ struct state_recorder {
             return (weights == "output.weight" || weights == "token_embd.weight") && ggml_nelements(node) > 0 &&
                    ggml_is_contiguous(node->src[1]) && node->src[1]->type == GGML_TYPE_F32;
         }
-        auto &              recorder = *static_cast<state_recorder *>(self);
+        auto &              recorder = *static_cast<hidden_state_recorder *>(self);
         const ggml_tensor * x        = node->src[1];
         recorder.head                = node->src[0]->name;
         recorder.states.resize(recorder.states.size() + ggml_nelements(x));
@@ -156,11 +153,11 @@ struct state_recorder {
     }
 };
 
-void record_states(llama_model * model, int threads, int count, const char * path) {
-    state_recorder       recorder;
-    llama_context_params params = context_params(STATE_TEXTS, threads);
-    params.cb_eval              = state_recorder::watch;
-    params.cb_eval_user_data    = &recorder;
+void record_hidden_states(llama_model * model, int threads, int count, const char * path) {
+    hidden_state_recorder recorder;
+    llama_context_params  params = context_params(STATE_TEXTS, threads);
+    params.cb_eval               = hidden_state_recorder::watch;
+    params.cb_eval_user_data     = &recorder;
     write_texts({new_context(model, params).get()}, count, 1, [&](int, const distribution &) {
         require(!recorder.head.empty(), "the model's logits do not come from an output matrix");
     });
@@ -170,46 +167,26 @@ void record_states(llama_model * model, int threads, int count, const char * pat
     std::printf("%s\n", recorder.head.c_str());
 }
 
-// The median over alternating rounds of how many times faster the second context decodes one text.
-double measure_gain(llama_context * plain, llama_context * indexed, llama_token token) {
-    std::vector<double> ratios;
-    for (int round = 0; round < TIMED_ROUNDS; ++round) {
-        const auto time = [&](llama_context * ctx) {
-            llama_memory_clear(llama_get_memory(ctx), false);
-            decode(ctx, {token}, 0, true);
-            const int64_t start = ggml_time_us();
-            for (int at = 1; at <= TIMED_TOKENS; ++at) {
-                decode(ctx, {token}, at, true);
-            }
-            return double(std::max<int64_t>(ggml_time_us() - start, 1));
-        };
-        const double plain_time = time(plain);
-        ratios.push_back(plain_time / time(indexed));
-    }
-    std::sort(ratios.begin(), ratios.end());
-    return ratios[TIMED_ROUNDS / 2];
-}
-
 void check_index(llama_model * model, int threads, int count) {
-    llama_context_params params  = context_params(CHECK_TEXTS, threads);
-    const auto           indexed = new_context(model, params);
-    params.embeddings            = true; // which keeps the plain head
-    const auto plain             = new_context(model, params);
+    const auto indexed = new_context(model, context_params(CHECK_TEXTS, threads));
+    const auto plain   = new_context(model, context_params(CHECK_TEXTS, threads));
+    llama_fv_set_use_index(plain.get(), false);
 
-    int         positions = 0, same = 0;
-    double      divergence = 0;
-    llama_token last       = 0;
+    int    positions = 0, same = 0;
+    double divergence = 0, rows = 0;
     write_texts({plain.get(), indexed.get()}, count, 2, [&](int text, const distribution & wanted) {
-        const distribution found(llama_get_logits_ith(indexed.get(), text), int(wanted.weights.size()));
+        const int          n_vocab = int(wanted.weights.size());
+        const distribution found(llama_fv_get_estimated_logits_ith(indexed.get(), text), n_vocab);
         ++positions;
         same += found.leader == wanted.leader;
         divergence += wanted.divergence_of(found);
-        last = wanted.leader;
+        for (int id = 0; id < n_vocab; ++id) {
+            rows += std::fabs(found.logits[id] - wanted.logits[id]) < 1e-4f;
+        }
     });
-    std::printf(R"({"positions": %d, "same_top_token": %.6f, "mean_kl": %.6g, "gain": %.3f})"
+    std::printf(R"({"positions": %d, "same_top_token": %.6f, "mean_kl": %.6g, "computed_rows": %.0f})"
                 "\n",
-                positions, double(same) / positions, std::max(divergence / positions, 0.0),
-                measure_gain(plain.get(), indexed.get(), last));
+                positions, double(same) / positions, std::max(divergence / positions, 0.0), rows / positions);
 }
 
 void log_errors(ggml_log_level level, const char * text, void *) {
@@ -233,7 +210,7 @@ void run(const std::vector<std::string> & words) {
     require(!llama_model_has_encoder(model.get()) && !llama_model_is_diffusion(model.get()),
             "the model does not generate text from left to right");
     if (records) {
-        record_states(model.get(), std::stoi(words[2]), std::stoi(words[3]), words[4].c_str());
+        record_hidden_states(model.get(), std::stoi(words[2]), std::stoi(words[3]), words[4].c_str());
     } else {
         check_index(model.get(), std::stoi(words[2]), std::stoi(words[3]));
     }

@@ -5,6 +5,7 @@
 #include "head-rows.h"
 
 #include <array>
+#include <cfloat>
 #include <functional>
 #include <numeric>
 
@@ -84,9 +85,8 @@ class indexed_head_op : own_op {
     static constexpr int   WORST_KEPT      = 4;
     static constexpr int   MOST_NEIGHBOURS = 1024;
 
-    static constexpr float LEAST_PROBABILITY = 8e-6f; // that a token's key must stand for
-    static constexpr int   MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
-    static constexpr int   MOST_ROWS         = 32768; // only nonsense leaves much weight beyond so many
+    static constexpr int MOST_ROWS_DIVISOR = 3;     // of the vocabulary; scattered rows cost more than their share
+    static constexpr int MOST_ROWS         = 32768; // only nonsense leaves much weight beyond so many
 
     static constexpr int MAP_ROWS     = 32;
     static constexpr int TILE_TOKENS  = 256; // their codes stay in the first-level cache for a whole batch
@@ -212,6 +212,20 @@ class indexed_head_op : own_op {
             std::transform(tile_keys, tile_keys + real, bias + first, tile_keys, std::plus<float>());
         }
         pad_and_sample(t, first, tile_keys);
+        put_seen_first(job.rows[t], first, real, tile_keys);
+    }
+
+    static void put_seen_first(const ggml_fv_index_row & own, int first, int count, float * tile_keys) {
+        if (!own.seen) {
+            return;
+        }
+        const auto is_before = [&](const ggml_fv_seen_token & each) { return each.token < first; };
+        for (auto each = std::partition_point(own.seen->begin(), own.seen->end(), is_before);
+             each != own.seen->end() && each->token < first + count; ++each) {
+            if (each->position <= own.position) {
+                tile_keys[each->token - first] = FLT_MAX;
+            }
+        }
     }
 
     void pad_and_sample(int t, int first, float * tile) const {
@@ -226,7 +240,7 @@ class indexed_head_op : own_op {
     }
 
     bar first_bar(int t) const {
-        const int fewest = std::min(index.fewest_rows() / SAMPLE_EVERY, n_samples - 1);
+        const int fewest = std::min(index.fewest_rows / SAMPLE_EVERY, n_samples - 1);
         const int most   = std::max(std::min(n_samples / MOST_ROWS_DIVISOR, MOST_ROWS / SAMPLE_EVERY), fewest);
         std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
         std::nth_element(ordered, ordered + most, ordered + n_samples, std::greater<float>());
@@ -239,7 +253,7 @@ class indexed_head_op : own_op {
         const lead   best   = total(leads, t, 1);
         const float  excess = std::sqrt(missed.errors / missed.spreads) - USUAL;
         const float  margin = excess > 0 ? excess * REACH * index.typical_spread : 0;
-        const float  wanted = best.logit + std::log(best.mass * LEAST_PROBABILITY);
+        const float  wanted = best.logit + std::log(best.mass * GGML_FV_LEAST_PROBABILITY);
         float        low = first.lowest, high = first.low;
         for (int halving = 0; halving < 16; ++halving) {
             const float middle                                             = (low + high) / 2;
@@ -280,7 +294,7 @@ class indexed_head_op : own_op {
             });
         });
         threads.barrier();
-        const int rank = std::min(MOST_NEIGHBOURS, index.fewest_rows() / 4) / SAMPLE_EVERY;
+        const int rank = std::min(MOST_NEIGHBOURS, index.fewest_rows / 4) / SAMPLE_EVERY;
         each_surprised([&](int t) {
             std::copy_n(samples + size_t(t) * n_samples, n_samples, ordered);
             std::nth_element(ordered, ordered + std::min(rank, n_samples - 1), ordered + n_samples,

@@ -10,11 +10,19 @@
 #include <cstring>
 #include <initializer_list>
 
-#define FV_INLINE inline __attribute__((always_inline))
 #define FV_OUT_OF_LINE __attribute__((noinline))
+#define FV_ROLLED _Pragma("GCC unroll 1")
+
+// Inlined and unrolled, the builds that only check the kernels would take many minutes to compile.
+#if defined(FV_EMULATED) || defined(__SANITIZE_ADDRESS__)
+#define FV_INLINE inline
+#define FV_LAMBDA
+#define FV_UNROLL
+#else
+#define FV_INLINE inline __attribute__((always_inline))
 #define FV_LAMBDA __attribute__((always_inline))
 #define FV_UNROLL _Pragma("GCC unroll 32")
-#define FV_ROLLED _Pragma("GCC unroll 1")
+#endif
 
 namespace {
 

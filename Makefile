@@ -15,6 +15,9 @@ PYTEST := $(VENV)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --di
 demo: build
 	examples/demo.sh demo
 
+# `make platforms` tests the chat page.
+test quick: export FV_CHAT_PAGE ?= off
+
 # The packages come first, since the builds share their objects through ccache.
 test:
 	.ci/system-packages
@@ -25,7 +28,7 @@ quick: lint
 	$(VENV)/bin/fv build
 	$(PYTEST) --quiet -m 'not slow and not platforms'
 
-# The wheels, Clang, Arm and MinGW. Their builds would not fit in the usual run.
+# The wheels, the chat page, Clang, Arm, MinGW and ThreadSanitizer. Their builds would not fit in the usual run.
 platforms: wheel $(VENV)/test-ready
 	.ci/system-packages platforms
 	$(VENV)/bin/python -m pytest -m platforms

@@ -3,6 +3,7 @@
 An install from source stays one distribution, so that it needs nothing of ours from an index.
 """
 
+import os
 import sys
 import sysconfig
 import tomllib
@@ -17,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "converter"))
 
 from frozen_vocab import __version__  # noqa: E402
-from frozen_vocab.errors import HEAVY_PACKAGES  # noqa: E402
+from frozen_vocab.errors import HEAVY_PACKAGES, FrozenVocabError  # noqa: E402
 
 # With these, ggml picks the CPU's variant as it starts. Our kernels always do.
 _VARIANTS = "x64|haswell|alderlake|skylakex|icelake|armv8.0_1|armv8.2_2|armv8.6_1|apple.*"
@@ -50,8 +51,12 @@ class Runtime(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         from frozen_vocab.building.build import Build
 
-        build = Build(options=PORTABLE)
-        tools = [path for path in build.ensure().iterdir() if path.suffix not in (".lib", ".exp", ".pdb")]
+        if (page := ROOT / "build/chat-page").is_dir():  # the release workflow builds it once for every system
+            os.environ["FV_CHAT_PAGE"] = str(page)
+        build = Build(options=PORTABLE, own_compiler=True)
+        tools = [path for path in build.ensure(chat_page=True).iterdir() if path.suffix not in (".lib", ".exp", ".pdb")]
+        if reason := build.why_no_chat_page():
+            raise FrozenVocabError(f"The wheel must carry the chat page, and there is none, since {reason}.")
         notices = [build.source / "LICENSE", *build.source.glob("licenses/*")]
         files = {
             ROOT / "converter/frozen_vocab": "",
@@ -59,6 +64,7 @@ class Runtime(BuildHookInterface):  # type: ignore[type-arg]
             ROOT / "LICENSE": "LICENSE",
             **{path: f"bin/{path.name}" for path in tools},
             **{path: f"bin/licenses/{path.name}" for path in notices},
+            build.source / "ui/apps/chat/LICENSE": "bin/licenses/LICENSE-chat-page",
         }
         build_data["force_include"] = {str(path): f"frozen_vocab/{name}".rstrip("/") for path, name in files.items()}
         build_data["pure_python"] = False

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
     from .pytorch.causal import load
+    from .runtime.client import serve
     from .training.api import TrainingResult, train
     from .verification.logits import Agreement
     from .verification.verify import Verification, verify
@@ -39,6 +40,7 @@ __all__ = [
     "library_path",
     "load",
     "read_tensor",
+    "serve",
     "train",
     "verify",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),
     "load": ".pytorch.causal",
+    "serve": ".runtime.client",
     **dict.fromkeys(("TrainingResult", "train"), ".training.api"),
     **dict.fromkeys(("Evaluation", "evaluate"), ".evaluation.api"),
     "Agreement": ".verification.logits",

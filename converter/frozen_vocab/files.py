@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from .errors import FrozenVocabError, reading
 
@@ -46,17 +47,26 @@ def read_text(path: Path) -> str:
 
 
 def read_text_parts(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        yield from _text_parts(file, path)
+
+
+def decode_text(data: bytes, what: object) -> str:
+    return "".join(_text_parts(io.BytesIO(data), what))
+
+
+def _text_parts(file: BinaryIO, what: object) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            while part := file.read(1 << 20):
+        with io.TextIOWrapper(file, "utf-8-sig") as text:
+            while part := text.read(1 << 20):
                 if "\0" in part:
                     raise FrozenVocabError(
-                        f"{path} holds zero bytes, as UTF-16 and binary files do. Save it as UTF-8 text."
+                        f"{what} holds zero bytes, as UTF-16 and binary files do. Save it as UTF-8 text."
                     )
                 yield part
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 20]
-        raise FrozenVocabError(f"{path} is not UTF-8 (near {near!r}). Save it as UTF-8.") from error
+        raise FrozenVocabError(f"{what} is not UTF-8 (near {near!r}). Save it as UTF-8.") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

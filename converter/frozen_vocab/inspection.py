@@ -3,7 +3,6 @@
 import collections
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,10 @@ from .formats.frozen_types import FV_CODE, Ternary, signs
 from .formats.gguf_file import GgufFile
 from .formats.index_file import IndexInfo
 from .formats.kernel_types import BODIES, kernels_for
+from .formats.model_names import open_gguf
 from .formats.types import ARCHITECTURE, MATRICES, Array
+from .indexing.places import find_index
+from .indexing.saving import expected_saving
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class ModelInfo:
     vocabulary: str = "learned"  # or "codes"
     donor: str | None = None  # the model that the codes came from
     kernels: dict[str, str] = field(default_factory=dict)  # for each type of matrix, "tuned" or "ggml"
+    index_saving: float | None = None  # the share of a token's reading that an index saves; None if it can have none
 
 
 def design_of(file: GgufFile) -> Design:
@@ -70,14 +73,11 @@ def part_of(name: str) -> str:
     return "norms" if name.endswith("norm.weight") or name.startswith("rope_freqs.") else "body"
 
 
-def _is_only_looked_up(name: str, file: GgufFile) -> bool:
-    return name == "token_embd.weight" and "output.weight" in file.tensors
-
-
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
     """Describes a GGUF. Tensors are read only to see whether its index, if it has one, fits."""
-    file = GgufFile(Path(model))
-    tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for name, t in file.tensors.items())
+    shards = open_gguf(model)
+    file = shards[0]
+    tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for s in shards for name, t in s.tensors.items())
     parts: collections.Counter[str] = collections.Counter()
     body_types: collections.Counter[str] = collections.Counter()
     for tensor in tensors:
@@ -85,12 +85,13 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         if part_of(tensor.name) == "body":
             body_types[tensor.type] += tensor.size
     parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
-    size = file.path.stat().st_size
+    size = sum(shard.path.stat().st_size for shard in shards)
     parts["header"] = size - parts.total()
     design = design_of(file)
     body_type = body_types.most_common(1)[0][0] if body_types else "none"
-    multiplied = {t.type for t in tensors if len(t.shape) > 1 and not _is_only_looked_up(t.name, file)}
-    index_path = None if design.has_codes else index_file.find(file.path)
+    only_looked_up = "token_embd.weight" if any(t.name == "output.weight" for t in tensors) else None
+    multiplied = {t.type for t in tensors if len(t.shape) > 1 and t.name != only_looked_up}
+    index_path = None if design.has_codes else find_index(shards)
     return ModelInfo(
         path=str(file.path),
         name=file.metadata.get("general.name"),
@@ -114,12 +115,14 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         vocabulary=design.vocabulary,
         donor=file.metadata.get("general.base_model.0.name") if design.has_codes else None,
         kernels=kernels_for(multiplied),
+        index_saving=expected_saving(shards),
     )
 
 
 def read_tensor(model: str | os.PathLike[str], name: str) -> Array:
     """One tensor without its padding: codes as int8 signs, all else as float32 with any scale applied."""
-    return decode_tensor(GgufFile(Path(model)), name)
+    shards = open_gguf(model)
+    return decode_tensor(next((shard for shard in shards if name in shard.tensors), shards[0]), name)
 
 
 def decode_tensor(file: GgufFile, name: str) -> Array:

@@ -6,11 +6,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from .errors import FrozenVocabError, first_line
 from .progress import log
 
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".gguf", ".json", ".model", ".npz", ".npy")
+_HUB_PAGE = re.compile(
+    r"(https://)?(hf|huggingface)\.co/(?P<repository>[^/?]+/[^/?]+)"
+    r"(/(blob|resolve|tree)/(?P<revision>[^/?]+))?(?P<path>/[^?]*)?(\?.*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class LocalPath:
 
     def file_names(self) -> list[str]:
         return sorted(p.name for p in self.path.iterdir() if p.is_file()) if self.path.is_dir() else []
+
+    def names_below(self) -> list[str]:
+        """Its files and those of its subfolders, which is as deep as repositories keep their quantisations."""
+        found = (path for pattern in ("*", "[!.]*/*") for path in self.path.glob(pattern) if path.is_file())
+        return sorted(path.relative_to(self.path).as_posix() for path in found)
 
     def fetch(self) -> Path:
         return self.path
@@ -71,6 +81,9 @@ class HubPath:
     def file_names(self) -> list[str]:
         return sorted(path.name for path in self.listing if path.parent == self.path)
 
+    def names_below(self) -> list[str]:
+        return sorted(str(path.relative_to(self.path)) for path in self.listing if self.path in path.parents)
+
     def fetch(self) -> Path:
         if self.snapshot:
             return self.snapshot / self.path
@@ -84,13 +97,16 @@ Location = LocalPath | HubPath
 
 
 def locate(source: str | os.PathLike[str]) -> Location:
-    """Takes a path, the Hub's own `hf://` form, or `OWNER/NAME` where no such path exists."""
+    """Takes a path, the Hub's own `hf://` form, the address of its page, or `OWNER/NAME` where no such path exists."""
     text = os.fspath(source)
     path = Path(text).expanduser()
     if path.exists():
         return LocalPath(path)
     if text.startswith("hf:/"):  # a Path has lost one of the slashes
         return _on_hub(text.removeprefix("hf:").strip("/"))
+    if page := _HUB_PAGE.fullmatch(text):
+        revision = f"@{page['revision']}" if page["revision"] else ""
+        return _on_hub(f"{page['repository']}{revision}{unquote(page['path'] or '')}".strip("/"))
     looks_local = not isinstance(source, str) or text.endswith(_FILE_SUFFIXES) or path.parent.exists()
     if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text, re.ASCII):
         return _on_hub(text)

@@ -55,7 +55,7 @@ def config_options(model_type, rng):
     return {"head_dim": 16} | some(choices, 0.5, rng)
 
 
-@pytest.mark.parametrize("model_type", ["gemma3_text", "llama", "bitnet"])
+@pytest.mark.parametrize("model_type", ["gemma3_text", "llama", "bitnet", "qwen3"])
 def test_configs(tmp_path, model_type):
     sizes = SIZES | {"num_hidden_layers": 3, "tie_word_embeddings": True}
     write_pretrained(tmp_path, model_type, **sizes, layer_types=[FULL] * 3)

@@ -13,6 +13,7 @@ texts = [model(prompt, max_tokens=12, temperature=0, **each)["choices"][0]["text
 
 library = llama_cpp.llama_cpp._lib
 library.llama_fv_has_estimates.restype = ctypes.c_bool
+library.llama_fv_get_estimated_logits_ith.restype = ctypes.POINTER(ctypes.c_float)
 params = llama_cpp.llama_context_default_params()
 params.n_ctx, params.n_seq_max, params.n_ubatch, params.kv_unified = 512, 2, 1, False
 context = llama_cpp.llama_init_from_model(model.model, params)
@@ -31,6 +32,19 @@ for name, sequences in {"interleaved": [1, 0, 1, 0, 0, 1], "in pieces": [0] * 17
     estimated[name] = [library.llama_fv_has_estimates(handle, at) for at in range(len(sequences))]
     for at in range(len(sequences)):
         library.llama_fv_exact_logits(handle, at, tokens, ctypes.c_size_t(len(tokens)))
-        logits.append([llama_cpp.llama_get_logits_ith(context, at)[token] for token in some])
+        logits.append([library.llama_fv_get_estimated_logits_ith(handle, at)[token] for token in some])
 
-print(json.dumps({"texts": texts, "estimated": estimated, "logits": logits}))
+# A caller that reads logits as upstream documents gets true ones, and what it writes among them stands.
+row = llama_cpp.llama_get_logits_ith(context, 0)
+rows = row[: model.n_vocab()]
+for token in sorted(range(len(rows)), key=rows.__getitem__)[-3000:]:
+    row[token] = float("-inf")
+chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_dist(1))
+draws = [llama_cpp.llama_sampler_sample(chain, context, 0) for _ in range(50)]
+assert all(row[token] > float("-inf") for token in draws)
+
+scorer = llama_cpp.Llama(sys.argv[1], n_ctx=256, logits_all=True)
+logprobs = scorer("a b c d", max_tokens=1, temperature=0, logprobs=1, echo=True)["choices"][0]["logprobs"]
+answers = {"texts": texts, "estimated": estimated, "logits": logits, "rows": rows, "after a ban": draws}
+print(json.dumps(answers | {"logprobs": list(map(float, logprobs["token_logprobs"][1:]))}))

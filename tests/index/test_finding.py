@@ -34,6 +34,12 @@ def test_finding_and_naming_one(tools, copied, tmp_path):
     check_plain(tools, copied, "not a code index", FV_INDEX=copied)
 
 
+def test_another_llama_cpp_on_the_library_path(tools, indexed, tmp_path):
+    for library in tools.glob("lib*.so*"):
+        (tmp_path / library.name).write_text("not ours")
+    assert "using" in complete(tools, indexed(), LD_LIBRARY_PATH=tmp_path)[1][0]
+
+
 def test_every_tool_says_that_it_uses_one(tools, indexed, tmp_path):
     (tmp_path / "text").write_text("a b " * 40)
     for command in (

@@ -5,10 +5,12 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import frozen_vocab
 import numpy as np
 import pytest
+from frozen_vocab.files import replacing
 from support import tiny
 from support.commands import FV, fv, refusal, run
 from support.hub import serving_hub
@@ -27,7 +29,7 @@ def test_it_reports_and_changes_nothing_else(copied, indexed):
     result = fv("index", copied)
     assert copied.read_bytes() == indexed().read_bytes()
     assert sorted(copied.parent.iterdir()) == [copied, index_of(copied)]
-    assert re.search(r"same top token +100.0%\nmean KL +0.00\d\d nats\nexpected gain +\d", result.stdout)
+    assert re.search(r"same top token +100.0%\nmean KL +0.00\d\d nats\nexpected gain +up to \d", result.stdout)
     assert "100%" in result.stderr
 
 
@@ -61,10 +63,11 @@ def test_a_split_model_on_the_hub(tools, indexed, tmp_path):
     parts = split(tools, indexed(), tmp_path / "repository")
     with serving_hub(tmp_path / "repository") as hub:
         report = json.loads(run(*FV, "index", "hf://lab/model", "--json", env=hub.environment).stdout)
+        Path(report["path"]).unlink()
         assert hub.fetched == {part.name for part in parts}
         shutil.copy(indexed(), tmp_path / "repository" / "other.gguf")
         assert "other.gguf. Name one" in run(*FV, "index", "hf://lab/model", env=hub.environment, check=False).stderr
-    assert report["path"] in complete(tools, report["model"])[1][0]
+    assert "using" in complete(tools, report["model"])[1][0]
 
 
 def test_converting_and_indexing_at_once(tmp_path):
@@ -109,6 +112,26 @@ def test_weights_that_are_not_finite(tmp_path):
     assert "not finite" in refusal("index", write_model(tmp_path / "model.gguf", tensors=tensors))
 
 
+@pytest.mark.slow
+def test_one_that_fails_its_check_is_used_only_by_name(tools, tmp_path):
+    """No code of 512 bits describes rows with 768 equally strong directions."""
+    tensors = tensors_of("llama", width=768, tokens=40_000)
+    tensors["output.weight"] = np.random.default_rng(0).standard_normal((40_000, 768), np.float32) / 20
+    model = write_model(tmp_path / "model.gguf", tensors=tensors)
+    report = frozen_vocab.index(model)
+    assert not report.passed_check
+    assert report.mean_kl > 0.01
+    assert "failed its check" in frozen_vocab.inspect(model).index.problem
+    assert "failed its check" in complete(tools, model)[1][0]
+    assert "using" in complete(tools, model, FV_INDEX=index_of(model))[1][0]
+
+
+def test_a_full_disk_is_named(tools, copied):
+    assert "No space left" in run(tools / "fv-sample", "states", copied, 1, 32, "/dev/full", check=False).stderr
+    with pytest.raises(frozen_vocab.FrozenVocabError, match=r"No space left.*Free some space"), replacing(copied):
+        np.zeros(1 << 20).tofile("/dev/full")
+
+
 def test_wrong_files_and_outputs(copied, tmp_path):
     (notes := tmp_path / "notes").write_text("mine")
     assert "not a GGUF" in refusal("index", notes)
@@ -120,7 +143,7 @@ def test_wrong_files_and_outputs(copied, tmp_path):
 
 def test_inspect_shows_an_index_and_whether_it_fits(copied):
     for given in (copied, index_of(copied)):
-        assert re.search(r"index bits +512\nindex fits +yes", fv("inspect", given).stdout)
+        assert re.search(r"bits +512\nindex agreement +100.0% .*\nindex fits +yes", fv("inspect", given).stdout)
     write_model(copied, tensors=tensors_of("llama", seed=1))
     for given in (copied, index_of(copied)):
         assert re.search(r"index fits +no: it was made for other weights", fv("inspect", given).stdout)

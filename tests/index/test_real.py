@@ -4,7 +4,6 @@ import json
 import os
 import re
 
-import frozen_vocab
 import numpy as np
 import pytest
 from frozen_vocab.runtime.probe import Probe
@@ -64,30 +63,38 @@ def test_like_tokens_that_the_codes_miss_together(real_indexed, code):
     assert divergences(logits_of(model, ids, index_of(model)), logits_of(model, ids)).max() < 0.02
 
 
-def test_a_long_prompt_goes_through_our_layers(tools, tmp_path):
-    run(tools / "llama-quantize", "--allow-requantize", real.gemma_gguf(), model := tmp_path / "q8.gguf", "Q8_0")
-    frozen_vocab.index(model)
-    text, answers = real.held_out_texts()["English"].read_text("utf-8"), []
+def test_long_prompts_give_the_plain_heads_tokens_and_probabilities(tools, real_indexed):
+    model, text, answers = real_indexed("gemma"), real.held_out_texts()["English"].read_text("utf-8"), []
     for index in (index_of(model), None):
         with serving(tools, model, ["-c", 1024, "-np", 1], index) as server:
             request = {"n_predict": 1, "n_probs": 5, "temperature": 0, "cache_prompt": False}
             for length in (100, 700, 1500, 3200):
                 answer = server.request("/completion", request | {"prompt": text[:length].rpartition(" ")[0]})
-                answers.append([token["logprob"] for token in answer["completion_probabilities"][0]["top_logprobs"]])
-    errors = np.subtract(answers[:4], answers[4:])
-    moved = np.ptp(errors, axis=1)  # the tail's estimated mass shifts all five alike
-    assert moved[0] < 1e-4 < moved[1:].min()
-    assert np.sqrt(np.mean(errors**2)) < 0.25
-    model.unlink()
+                answers.append(
+                    {top["id"]: top["logprob"] for top in answer["completion_probabilities"][0]["top_logprobs"]}
+                )
+    for found, wanted in zip(answers[:4], answers[4:], strict=True):
+        assert list(found) == list(wanted)
+        errors = np.subtract(list(found.values()), list(wanted.values()))
+        assert np.ptp(errors) < 1e-4  # the tail's estimated mass shifts all five alike
+        assert abs(errors[0]) < 0.05
 
 
-def test_gemma_gives_stocks_tokens_under_constraints(tools, stock_tools, real_indexed):
+def test_rare_tokens_of_the_context_are_exact(real_indexed):
+    model, words = real_indexed("gemma"), np.random.default_rng(0).integers(50_000, 250_000, 24).tolist()
+    ids = [2, *words, 107, *words]
+    found, wanted = (logits_of(model, ids, index)[len(words) :] for index in (index_of(model), None))
+    assert np.array_equal(found[:, words], wanted[:, words])
+    assert np.array_equal(found.argmax(1), wanted.argmax(1))
+
+
+def test_gemma_gives_the_plain_heads_tokens_under_constraints(tools, real_indexed):
     model, flags = real_indexed("gemma"), ["-c", 512, "-np", 1]
     rare = np.random.default_rng(0).integers(100_000, 250_000, 30).tolist()
     request = {"prompt": "The oldest city is", "n_predict": 20, "temperature": 0, "return_tokens": True}
     request |= {"cache_prompt": False}
-    with serving(tools, model, flags, index_of(model)) as indexed, serving(stock_tools, model, flags) as stock:
-        leaders = stock.request("/completion", request | {"n_probs": 3000, "n_predict": 1})
+    with serving(tools, model, flags, index_of(model)) as indexed, serving(tools, model, flags) as plain:
+        leaders = plain.request("/completion", request | {"n_probs": 3000, "n_predict": 1})
         for settings in (
             {},
             {"grammar": "root ::= [а-я]{60}"},
@@ -95,7 +102,7 @@ def test_gemma_gives_stocks_tokens_under_constraints(tools, stock_tools, real_in
             {"logit_bias": [[token, 40] for token in rare]},
             {"logit_bias": [[each["id"], False] for each in leaders["completion_probabilities"][0]["top_logprobs"]]},
         ):
-            found, wanted = (server.request("/completion", request | settings)["tokens"] for server in (indexed, stock))
+            found, wanted = (server.request("/completion", request | settings)["tokens"] for server in (indexed, plain))
             assert found == wanted != [], json.dumps(settings)[:60]
 
 
@@ -103,7 +110,7 @@ def test_perplexity_and_embeddings_are_unchanged(tools, real_indexed):
     model, text = real_indexed("smollm"), real.held_out_texts()["English"]
     perplexities, embeddings = [], []
     for index in (index_of(model), None):
-        command = [tools / "llama-perplexity", "-m", model, "-f", text, "-c", 128, "--chunks", 2]
+        command = [tools / "llama-perplexity", "-m", model, "-f", text, "-c", 128, "-b", 16, "--chunks", 2]
         report = run(*command, env=os.environ | {"FV_INDEX": str(index or "off")})
         perplexities.append(re.search(r"Final estimate: (.*)", report.stdout + report.stderr)[1])
         with serving(tools, model, ["--embeddings", "--pooling", "none", "-c", 256], index) as server:

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from frozen_vocab.runtime.server import serving
+from frozen_vocab.runtime.tools import with_index
 from support.commands import run
 from support.indexed import complete, index_of, logits_of
 from support.ordinary import N_SPECIAL, TOKENS, word
+from support.upstream import compile_against
 
 PROMPT = [1, 700, 9000, 4321]
 SOME = np.random.default_rng(0).choice(np.arange(N_SPECIAL, TOKENS), 40, replace=False).tolist()
@@ -75,8 +77,41 @@ def test_probabilities(servers, count, tolerance):
     assert count > 10 or found != wanted  # or the index was not in use
 
 
-def test_mirostat_runs(servers):
-    assert len(ask(servers, mirostat=2, temperature=1, ignore_eos=True)[0]["tokens"]) == 16
+@pytest.mark.parametrize("version", [1, 2])
+def test_mirostat(servers, version):
+    found, wanted = ask(servers, mirostat=version, temperature=1, ignore_eos=True)
+    assert found["tokens"] == wanted["tokens"] != ask(servers, ignore_eos=True)[1]["tokens"]
+
+
+def shown_after_sampling(servers, **settings):
+    settings = {"temperature": 1, "n_predict": 3, "post_sampling_probs": True} | settings
+    return [
+        {(at, top["id"]): top["prob"] for at, step in enumerate(steps) for top in step["top_probs"]}
+        for steps in (answer["completion_probabilities"] for answer in ask(servers, **settings))
+    ]
+
+
+def test_the_probabilities_of_a_few_labels(servers):
+    labels = {*SOME[:6], *ask(servers, n_predict=1)[1]["tokens"]}
+    bans = [[token, False] for token in range(TOKENS) if token not in labels]
+    found, wanted = shown_after_sampling(servers, logit_bias=bans, n_probs=7, top_p=1, min_p=0)
+    assert len(wanted) == 3 * 7
+    assert found == pytest.approx(wanted, rel=1e-3)
+
+
+def test_min_keep(servers):
+    found, wanted = shown_after_sampling(servers, min_keep=1500, n_probs=1500, top_k=0, top_p=1, min_p=0.5)
+    assert len(wanted) == 3 * 1500
+    assert found == pytest.approx(wanted, rel=1e-3)
+
+
+def test_a_long_list_of_likely_tokens(servers):
+    found, wanted = (
+        [[top["id"] for top in step["top_logprobs"]] for step in answer["completion_probabilities"]]
+        for answer in ask(servers, n_probs=100, n_predict=32)
+    )
+    assert found == wanted
+    assert np.shape(wanted) == (32, 100)
 
 
 def test_four_slots_under_a_grammar(servers):
@@ -96,14 +131,19 @@ def test_a_prompt_in_several_pieces_keeps_its_bits(tools, indexed, kind):
     assert found["completion_probabilities"] == wanted["completion_probabilities"]
 
 
-def test_speculative_decoding(tools, indexed):
-    model = indexed("llama", "F32")
-    flags = ["-c", 512, "-md", indexed("llama", "Q8_0"), "--spec-type", "draft-simple", "--spec-draft-p-min", 0]
-    with serving(tools, model, flags, index_of(model)) as drafting, serving(tools, model, ["-c", 512]) as plain:
-        for settings in ({}, {"grammar": GRAMMAR}):
-            found, wanted = ask([drafting, plain], **settings)
-            assert found["tokens"] == wanted["tokens"]
-            assert settings or found["timings"]["draft_n_accepted"] > 0
+def test_an_index_that_is_overwritten_while_it_serves(tools, copied):
+    with serving(tools, copied, ["-c", 256], index_of(copied)) as server:
+        (wanted,) = ask([server])
+        for content in (index_of(copied).read_bytes()[::-1], b""):
+            index_of(copied).write_bytes(content)
+            assert ask([server])[0]["tokens"] == wanted["tokens"] != []
+
+
+@pytest.mark.slow
+def test_threads_that_sample_one_context(tools, indexed, tmp_path):
+    program = compile_against(tools, Path(__file__).with_name("threads.cpp"), tmp_path / "threads")
+    for index in (index_of(indexed()), None):
+        assert run(program, indexed(), env=with_index(index)).stdout == "0 of 64 draws differ\n"
 
 
 def test_backend_sampling(tools, indexed):
@@ -127,5 +167,7 @@ def test_the_bindings(tools, indexed):
     assert "code index: using" in log
     assert found["texts"] == wanted["texts"]
     assert found["estimated"] == {"interleaved": [True] * 6, "in pieces": [False] * 17, "alone": [True]}
-    assert np.array(found["logits"]) == pytest.approx(np.array(wanted["logits"]), abs=0.02)
+    for key in ("logits", "rows", "logprobs"):
+        assert np.array(found[key]) == pytest.approx(np.array(wanted[key]), abs=1e-4), key
+    assert found["after a ban"] == wanted["after a ban"]
     assert wanted["logits"][-1] == pytest.approx(logits_of(indexed(), [1])[0, SOME], abs=0.02)

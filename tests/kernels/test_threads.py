@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from frozen_vocab.building.series import Series
+from frozen_vocab.machine import cpu_quotas
 from support.commands import run
 
 OPERATIONS = Series().folder / "overlay/ggml/src/ggml-cpu/fv"
@@ -61,3 +62,4 @@ def test_cgroup_quotas(tools, tmp_path):
             (tmp_path / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / str(number) / name).write_text(text + "\n")
         assert int(run(tmp_path / "quota", groups, tmp_path / str(number)).stdout) == (wanted or 2**31 - 1), groups
+        assert min(cpu_quotas(groups, tmp_path / str(number)), default=None) == wanted, groups

@@ -36,6 +36,7 @@ def test_variant(tmp_path, tools, variant):
         check_twin(tmp_path, variant, "c++", ["-O1", "-DFV_EMULATED", "-Wno-psabi", "-isystem", HERE / "emulated"])
 
 
+@pytest.mark.slow
 def test_a_cpu_without_vector_kernels_gets_the_scalar_ones(tools):
     """qemu's oldest model of the family: on x86, one without AVX."""
     machine = platform.machine()

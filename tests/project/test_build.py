@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import frozen_vocab
 import pytest
-from frozen_vocab.building import build, series
+from frozen_vocab.building import build, chat_page, series
 from support.commands import fv, refusal, run
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)
@@ -22,6 +23,7 @@ while (EXISTS $ENV{FV_CACHE}/hold)
 endwhile()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 add_executable(tool main.cpp kernel.cpp)
+add_executable(llama-server main.cpp kernel.cpp)
 """
 
 
@@ -29,7 +31,8 @@ add_executable(tool main.cpp kernel.cpp)
 def kernel(tmp_path, monkeypatch):
     """Sets the project up, and gives its overlay file."""
     source, patches = tmp_path / "source", tmp_path / "patches"
-    source.mkdir()
+    (source / "ui/apps/chat").mkdir(parents=True)
+    (source / "ui/apps/chat/package.json").write_text("{}")
     (source / "CMakeLists.txt").write_text(PROJECT)
     (source / "main.cpp").write_text("int kernel(); int main() { return kernel(); }\n")
     with tarfile.open(archive := tmp_path / "source.tar.gz", "w:gz") as tar:
@@ -68,6 +71,47 @@ def test_a_failed_build_shows_the_error_and_does_not_look_finished(kernel):
     kernel.write_text(good)
     assert not build.Build().is_finished()
     assert answer() == 3
+
+
+def test_other_compiler_settings_lose_no_build(kernel, monkeypatch):
+    kernel.write_text("#ifndef ANSWER\n#define ANSWER 3\n#endif\nint kernel() { return ANSWER; }\n")
+    first = frozen_vocab.library_path()
+    with monkeypatch.context() as conda:
+        conda.setenv("CXXFLAGS", "-DANSWER=5")
+        assert frozen_vocab.library_path() == first
+        assert answer() == 5
+        assert frozen_vocab.library_path() != first
+        conda.setenv("CXXFLAGS", "-no-such-flag")
+        assert "failed" in refusal("build")
+    assert fv("build").output == f"{first}\n"
+    assert answer() == 3
+
+
+def test_a_moved_cache(kernel, tmp_path, monkeypatch):
+    assert answer() == 3
+    monkeypatch.setenv("FV_CACHE", str((tmp_path / "cache").rename(tmp_path / "moved")))
+    assert fv("build").stderr == ""
+    kernel.write_text("int kernel() { return 4; }\n")
+    assert answer() == 4
+
+
+def test_a_build_without_the_chat_page_says_why(kernel, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "PATCHED_TOOLS", ("tool", "llama-server"))
+    monkeypatch.setenv("FV_CHAT_PAGE", "off")
+    assert "no chat page, since FV_CHAT_PAGE was off" in fv("build").stderr
+    monkeypatch.delenv("FV_CHAT_PAGE")
+    assert fv("build").stderr == ""
+    with monkeypatch.context() as bare:
+        bare.setattr(
+            chat_page.shutil, "which", lambda name, which=shutil.which, **k: name != "npm" and which(name, **k)
+        )
+        assert "needs npm" in fv("build", "--chat-page").stderr
+    (tmp_path / "page").mkdir()
+    (tmp_path / "page/index.html").write_text("mine")
+    monkeypatch.setenv("FV_CHAT_PAGE", str(tmp_path / "page"))
+    fv("build", "--chat-page")
+    assert build.Build().why_no_chat_page() is None
+    assert (build.Build().source / "ui/apps/chat/dist/index.html").read_text() == "mine"
 
 
 def test_a_killed_build_does_not_look_finished(kernel, tmp_path):

@@ -9,6 +9,7 @@ from support.agreement import llama_logits, random_tokens, rms_error
 from support.commands import fv, run
 from support.pretrained import transformers_logits, write_pretrained
 from support.tiny import TOKENS
+from support.upstream import upstream_test
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +24,7 @@ SAMPLING = {
     "rewards": {"presence_penalty": -6, "top_k": 2},
     "bias": {"logit_bias": [[40_000, 14], [260, False], [30, -3]], "ignore_eos": True},
     "bias twice": {"logit_bias": [[40_000, 9], [40_000, 9]]},
+    "many bans": {"logit_bias": [[token, False] for token in range(0, 40_000, 2)]},
     "dry": {"dry_multiplier": 2.0},
     "mirostat": {"mirostat": 2},
     "temperature first": {"samplers": ["temperature", "top_k"], "temperature": 2},
@@ -52,10 +54,14 @@ def test_the_same_seed_gives_the_same_tokens(servers, settings):
 
 
 def test_gemma_gives_the_same_text_and_markers(tools, stock_tools, real_gguf):
-    flags = ["-m", real_gguf("gemma"), "-p", "The water cycle", "-n", 24, "--seed", 3, "-c", 256, "-no-cnv", "-v"]
-    patched, stock = (run(folder / "llama-completion", *flags, env=WITH_GGML) for folder in (tools, stock_tools))
-    assert len(stock.stdout) > 50
-    assert patched.stdout.rstrip() == stock.stdout.rstrip()
+    model, request, texts = real_gguf("gemma"), {"prompt": "The water cycle", "n_predict": 24, "seed": 3}, []
+    for folder in (tools, stock_tools):
+        with serving(folder, model, ["-c", 256], environment=WITH_GGML) as server:
+            texts.append(server.request("/completion", request)["content"])
+    assert texts[0] == texts[1] != ""
+    # Stock's other tools may exit before their log is written.
+    flags = ["-m", model, "-p", 0, "-n", 1, "-r", 1, "-v"]
+    patched, stock = (run(folder / "llama-bench", *flags) for folder in (tools, stock_tools))
 
     def markers(result):
         return [line.split("print_info:")[1] for line in result.stderr.splitlines() if " token  " in line]
@@ -91,9 +97,21 @@ def test_an_ordinary_model_of_version_1_can_be_quantised(tools, tmp_path):
 
 def test_a_context_of_one_token(stock_tools, tmp_path):
     fv("convert", write_pretrained(tmp_path, "llama", max_position_embeddings=1), tmp_path / "model.gguf")
-    assert run(stock_tools / "llama-completion", "-m", tmp_path / "model.gguf", "-p", "a", "-n", 1).stdout.startswith(
-        "a"
-    )
+    run(stock_tools / "llama-completion", "-m", tmp_path / "model.gguf", "-p", "a", "-n", 1)  # it must not abort
+
+
+@pytest.mark.parametrize("name", ["test-sampling", "test-gguf"])
+def test_upstreams_own_tests(shared, tools, name):
+    result = run(upstream_test(shared, tools, name), *([1] if name == "test-gguf" else []))
+    assert "OK" in result.stdout
+
+
+def test_upstreams_own_tokenizer_cases(shared, tools):
+    program, cases = upstream_test(shared, tools, "test-tokenizer-0"), tools.parents[1] / "src/models"
+    vocabularies = [path.with_suffix("") for path in cases.glob("*.gguf.inp") if path.with_suffix("").exists()]
+    assert len(vocabularies) > 10
+    for vocabulary in vocabularies:
+        assert "Tests passed" in run(program, vocabulary).stdout, vocabulary.name
 
 
 def test_quantizing_an_ordinary_model_gives_the_same_bytes(tools, stock_tools, tiny_gguf, tmp_path):

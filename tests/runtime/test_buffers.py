@@ -39,4 +39,6 @@ def test_a_mapped_file_is_cleared_too(ggml, tmp_path):
 def test_an_unused_cache_takes_no_memory(tools, real_gguf):
     command = [tools / "llama-completion", "-m", real_gguf("smollm"), "-p", "a", "-n", 1, "-c"]
     # The longer cache is 183 MB larger.
-    assert peak_megabytes(*command, 8192) - peak_megabytes(*command, 256) < 30
+    short = peak_megabytes(*command, 256)
+    assert peak_megabytes(*command, 8192) - short < 30
+    assert peak_megabytes("env", "GGML_COMMIT_MEMORY=1", *command, 8192) - short > 170

@@ -1,79 +1,19 @@
-"""`fv run`, `fv chat` and `fv serve`, and the folder of tools behind them."""
+"""The folder of tools and libraries."""
 
 import json
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 from frozen_vocab import convert
-from frozen_vocab.runtime.server import HOST, Server
-from support.commands import FV, run
-from support.hub import serving_hub
+from support.commands import run
 from support.tiny import write_folder
 
 LETTERS = "root ::= [a-z]{400}"
 GREEDY = ["-n", 12, "--temp", 0, "--grammar", LETTERS]
-
-
-@pytest.fixture(scope="module")
-def instruct(tmp_path_factory):
-    folder = write_folder(tmp_path_factory.mktemp("instruct"), "A")
-    template = "{% for message in messages %}{{ message.role }} says {{ message.content }}{% endfor %}"
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
-    return convert(folder, folder / "model.gguf").path
-
-
-def test_run_prints_only_the_text(tiny_gguf):
-    result = run(*FV, "run", tiny_gguf("C"), "-p", "The", *GREEDY)
-    assert re.fullmatch(r"The[a-z]{12,}\s*", result.stdout)
-    assert result.stderr == ""
-    assert "eval time" in run(*FV, "run", tiny_gguf("C"), "-p", "The", *GREEDY, "--perf").stderr
-
-
-def test_an_instruct_model_gets_its_template(instruct):
-    by_hand = run(*FV, "run", instruct, "-p", "user says hello", *GREEDY, "-no-cnv").stdout
-    answer = by_hand.removeprefix("user says hello").strip()
-    assert run(*FV, "run", instruct, "-p", "hello", *GREEDY).stdout.strip() == answer != ""
-    assert answer in run(*FV, "chat", instruct, "-p", "hello", *GREEDY, "--single-turn").stdout
-
-
-@pytest.mark.parametrize("path", ["", "/c.gguf"])
-def test_a_model_on_the_hub(tiny_gguf, tmp_path, path):
-    (tmp_path / "repository").mkdir()
-    shutil.copy(tiny_gguf("C"), tmp_path / "repository/c.gguf")
-    with serving_hub(tmp_path / "repository") as hub:
-        found = run(*FV, "run", f"hf://lab/model{path}", "-p", "The", *GREEDY, env=hub.environment).stdout
-    assert found == run(*FV, "run", tiny_gguf("C"), "-p", "The", *GREEDY).stdout
-
-
-def test_serve_holds_eight_clients_on_loopback(tiny_gguf):
-    """Together they write six times the model's context."""
-    with socket.create_server((HOST, 0)) as free:
-        server = Server(free.getsockname()[1])
-    with subprocess.Popen(
-        [*FV, "serve", tiny_gguf("C"), "--port", str(server.port)], stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            while not server.is_ready():
-                assert process.poll() is None
-                time.sleep(0.05)
-            listening = [c.laddr for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
-            assert listening == [(HOST, server.port)]
-            assert server.request("/props")["total_slots"] == 8
-            request = {"prompt": "The", "n_predict": 200, "grammar": "root ::= [a-z]{1000} [a-z]{1000}"}
-            with ThreadPoolExecutor(8) as pool:
-                answers = list(pool.map(lambda _: server.request("/completion", request), range(8)))
-            assert [answer.get("tokens_predicted") for answer in answers] == [200] * 8
-        finally:
-            process.terminate()
 
 
 @pytest.mark.slow

@@ -1,50 +1,21 @@
 """The numerical contract, on seeded weights: about as close to f32 as ggml is, and the same bits at any batch size."""
 
-import functools
 import os
 import re
 import struct
-from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 from frozen_vocab import inspect, read_tensor
-from frozen_vocab.benchmark.qwen import QwenShape, write_qwen
-from frozen_vocab.formats.ggml_types import GGML_TYPES
 from frozen_vocab.runtime.server import serving
 from support.agreement import llama_logits, random_tokens
 from support.commands import FV, fv, run
 from support.indexed import divergences
 from support.ordinary import finish
+from support.qwen import BONSAI, LOW_BITS, SHAPES
 
-KINDS = {kind.name: kind for kind in GGML_TYPES.values()}
-LOW_BITS = ["Q1_0", "Q2_0", "PQ2_0", "PTQ1_0", "TQ1_0", "TQ2_0"]
-# The vocabulary is no multiple of a strip, and the heads fill no bundle of queries.
-BONSAI = QwenShape(2, 256, 512, heads=6, kv_heads=2, head_size=128, tokens=1003)
-SHAPES = {
-    "qwen3": BONSAI,
-    "qwen35": replace(BONSAI, layers=4, delta_heads=4, delta_size=64, hadamard_size=128),
-    "qwen3moe": replace(BONSAI, feed_forward=256, experts=5),
-}
 IDS = random_tokens(200, BONSAI.tokens)
-
-
-@pytest.fixture(scope="module")
-def qwen(tmp_path_factory, tools):
-    """A type that Python cannot pack comes from llama-quantize."""
-
-    @functools.cache
-    def make(shape, kind, as_floats=False):
-        path = tmp_path_factory.mktemp("qwen") / "model.gguf"
-        if kind in (*LOW_BITS, "Q8_0", "F32"):
-            write_qwen(path, SHAPES[shape], KINDS[kind], as_floats)
-        else:
-            source = make(shape, kind) if as_floats else make(shape, "F32")
-            run(tools / "llama-quantize", "--allow-requantize", source, path, "F32" if as_floats else kind)
-        return path
-
-    return make
 
 
 @pytest.fixture

@@ -65,6 +65,20 @@ def test_float_models(tmp_path, model_type):
     assert (info.arm, info.architecture) == ("A", FAMILIES[info.family].stock_architecture or "fv-model")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("model_type", "form"), [*((name, None) for name in MODEL_TYPES), *(("bitnet", form) for form in FORMS)]
+)
+def test_sixteen_bit_checkpoints_verify(tmp_path, model_type, form, dtype):
+    def change(tensors):
+        return {name: value.to(dtype) if value.is_floating_point() else value for name, value in tensors.items()}
+
+    write_pretrained(tmp_path, model_type, form, change)
+    edit_json(tmp_path / "config.json", dtype=str(dtype).removeprefix("torch."))
+    frozen_vocab.convert(tmp_path, tmp_path / "out.gguf", outtype="f16")
+    assert frozen_vocab.verify(tmp_path, tmp_path / "out.gguf", tokens=40).agrees
+
+
 def test_the_limit_tells_a_ternary_body_from_its_master(tmp_path):
     frozen_vocab.convert(write_pretrained(tmp_path / "float", "bitnet"), tmp_path / "float.gguf", outtype="f16")
     wanted = transformers_logits(write_pretrained(tmp_path / "ternary", "bitnet", "master"), IDS)
@@ -189,7 +203,7 @@ def test_the_tools_run_it_with_its_template(tools, bitnet, tmp_path):
 
 
 def test_stock_refuses_it(stock_tools, bitnet):
-    result = run(stock_tools / "llama-completion", "-m", bitnet, "-p", "a", "-n", 1, check=False)
+    result = run(stock_tools / "llama-bench", "-m", bitnet, "-v", check=False)  # the others may lose their last lines
     assert result.returncode == 1
     assert "invalid ggml type 291" in result.stderr
 

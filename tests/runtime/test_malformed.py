@@ -51,6 +51,14 @@ def test_good_files_run_clean(sanitized, tiny_folder, tiny_gguf, arm, ternary, b
     assert rms_error(found, reference_logits(tiny_folder(arm), ids)) <= LIMITS[arm]
 
 
+@pytest.mark.parametrize("shape", ["qwen3", "qwen35", "qwen3moe"])
+@pytest.mark.parametrize(("kind", "cache"), [("Q1_0", "q8_0"), ("PTQ1_0", "f16"), ("Q4_K_M", "f16")])
+def test_upstreams_graphs_run_clean(sanitized, qwen, shape, kind, cache):
+    model, ids, options = qwen(shape, kind), random_tokens(21, TOKENS), {"options": ["--cache-type", cache]}
+    alone, together = (llama_logits(model, ids, batch=n, threads=3, tools=sanitized, **options) for n in (1, 21))
+    assert np.array_equal(alone, together)
+
+
 def test_large_batches_of_a_wide_model_run_clean(sanitized, tools, tmp_path, monkeypatch):
     if "avx2" in native_variants(tools):
         monkeypatch.setenv("FV_KERNEL", "avx2")

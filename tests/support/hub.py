@@ -19,7 +19,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
         self.server.paths.add(path)
         if path.startswith("/api/") and "/tree/" not in path:
-            return self.answer(200, json.dumps({"id": "lab/model", "sha": "a" * 40}).encode())
+            return self.answer(200, json.dumps({"id": "lab/model", "sha": self.server.commit}).encode())
         if "/tree/" in path:
             files = [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
             return self.answer(
@@ -32,7 +32,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.answer(404, b"{}")
         self.server.fetched.add(name)
         data = (root / name).read_bytes()
-        self.answer(200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": "a" * 40})
+        self.answer(200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": self.server.commit})
 
     do_HEAD = do_GET
 
@@ -48,6 +48,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def serving_hub(root):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.fetched, server.paths, server.is_failing = root, set(), set(), False
+        server.commit = "a" * 40
         server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(root.parent / "cache"),

@@ -13,9 +13,9 @@ from typing import Any
 from .. import __version__
 from ..building.build import Build
 from ..errors import FrozenVocabError, first_line
-from ..formats.gguf_file import GgufFile
 from ..formats.kernel_types import FORK_ONLY_TYPES
-from ..formats.shards import bytes_per_token, open_shards
+from ..formats.model_names import fetch_gguf, open_gguf
+from ..formats.shards import bytes_per_token
 from ..inspection import ModelInfo, inspect, part_of
 from ..machine import cpu_name
 from ..progress import log, progress
@@ -88,7 +88,7 @@ class _Column:
         info = self.info
         if info.index:
             return info.index.size + sum(tensor.size for tensor in info.tensors if part_of(tensor.name) != "embedding")
-        return bytes_per_token(open_shards(GgufFile(Path(info.path))))
+        return bytes_per_token(open_gguf(info.path))
 
     @property
     def megabytes(self) -> float:
@@ -124,21 +124,22 @@ def _tools_in(folder: Path) -> Path:
 
 
 def compare(
-    paths: Sequence[Path],
+    paths: Sequence[str],
     suite: str,
     threads: int,
     rounds: int,
     keys: Sequence[str],
     use_stock: bool,
     others: Sequence[Path],
-    draft: Path | None = None,
+    draft: str | None = None,
 ) -> dict[str, Any]:
     """With no paths, it compares the seeded models of `suite`. `others` are further builds of llama.cpp."""
     infos, patched = list(map(inspect, paths)), Build()
+    draft_path = fetch_gguf(draft) if draft else None
     tools = patched.ensure()
     columns = list(_columns(infos or list(map(inspect, SUITES[suite](tools))), threads, use_stock, others))
-    if draft:
-        columns.append(replace(columns[-1], subject=replace(columns[-1].subject, draft=draft)))
+    if draft_path:
+        columns.append(replace(columns[-1], subject=replace(columns[-1].subject, draft=draft_path)))
     measures = {key: measure for key, measure in ALL_MEASURES.items() if key in keys or key == "decode"}
     turns = [(key, column) for _ in range(rounds) for key in measures for column in columns]
     for key, column in progress(turns, "Measuring", unit="run", leave=False):

@@ -16,9 +16,10 @@ from typing import Any
 
 import psutil
 
-from ..formats import index_file
-from ..formats.gguf_file import GgufFile
+from ..formats.index_file import passed_its_check
+from ..formats.model_names import open_gguf
 from ..formats.shards import shard_names
+from ..indexing.places import own_index
 from ..runtime import drafting
 from ..runtime.server import serving
 from ..runtime.tools import Command, failure, run_tool, with_index
@@ -99,8 +100,9 @@ class Subject:
     def _draft_flags(self) -> Command:
         if not self.draft:
             return []
-        own_index, defaults = index_file.beside(self.draft), drafting.default_flags(GgufFile(self.draft))
-        naming: Command = ["--spec-draft-code-index", own_index] if own_index.exists() else []
+        shards = open_gguf(self.draft)
+        index, defaults = own_index(shards), drafting.default_flags(shards[0])
+        naming: Command = ["--spec-draft-code-index", index] if index and passed_its_check(index) else []
         return ["-md", self.draft, *naming, *itertools.chain(*defaults.items())]
 
     def streams(self) -> float:

@@ -1,5 +1,6 @@
 """Builds llama.cpp, patched or stock, and keeps it in the cache."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from ..errors import FrozenVocabError
 from ..machine import cpu_features, usable_cpus
 from ..progress import log, progress
+from .chat_page import chat_page_files
 from .series import Series
 from .source import cache_folder, pristine_source
 
@@ -46,32 +48,44 @@ _OPTIONS = (
 BUNDLED = Path(__file__).parents[1] / "bin"  # only a platform wheel has it
 _COMPILE_LESS = Path(__file__).with_name("compile-less.cmake")
 _COMPILER_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
+_TOOLS, _NO_CHAT_PAGE = "build/bin", "no-chat-page"
 _FAILURE = r"error:|undefined reference|CMake Error|Killed"
 
 
 class Build:
-    """One tree in the cache. Each set of extra CMake options, from FV_CMAKE_ARGS or given, has its own."""
+    """One tree in the cache. Each set of extra CMake options, each CPU and each choice of compiler has its own.
 
-    def __init__(self, stock: bool = False, options: Sequence[str] = (), targets: Sequence[str] = ()) -> None:
+    A finished build serves whatever CC and CFLAGS now say, unless `own_compiler` asks for those very ones.
+    """
+
+    def __init__(
+        self, stock: bool = False, options: Sequence[str] = (), targets: Sequence[str] = (), own_compiler: bool = False
+    ) -> None:
         self.stock = stock
         self.series = Series()
         self.options = [*_words(os.environ.get("FV_CMAKE_ARGS", "")), *options]
         self.targets = targets or (STOCK_TOOLS if stock else PATCHED_TOOLS)
         self.name = "stock" if stock else "patched"
-        suffix = f"-{_digest(self.options)[:8]}" if self.options else ""
         self.is_bundled = not stock and not self.options and BUNDLED.is_dir()
         # The wheel's runtime must work with no writable cache.
-        self.folder = BUNDLED if self.is_bundled else cache_folder() / (self.name + suffix)
+        self.folder = BUNDLED if self.is_bundled else self._choose_folder(own_compiler)
         self.source = self.folder / "src"
-        self.tools = BUNDLED if self.is_bundled else self.folder / "build" / "bin"
-        self._stamp = self.folder / "finished"
+        self.tools = BUNDLED if self.is_bundled else self.folder / _TOOLS
 
     def is_finished(self) -> bool:
-        return self.is_bundled or (_holds(self._stamp, self._fingerprint()) and all(map(self._has_tool, self.targets)))
+        return self.is_bundled or self._is_finished_in(self.folder)
 
-    def ensure(self, jobs: int | None = None) -> Path:
-        """Returns the folder of tools, building whatever is out of date."""
-        if self.is_finished():
+    def why_no_chat_page(self) -> str | None:
+        note = self.folder / _NO_CHAT_PAGE
+        return note.read_text("utf-8") if note.is_file() else None
+
+    def ensure(self, jobs: int | None = None, chat_page: bool = False) -> Path:
+        """Returns the folder of tools, building whatever is out of date. `chat_page` counts a missing page as that."""
+
+        def is_done() -> bool:
+            return self.is_finished() and not (chat_page and self.why_no_chat_page())
+
+        if is_done():
             return self.tools
         self.folder.mkdir(exist_ok=True)
         lock = FileLock(self.folder / "lock")
@@ -81,44 +95,46 @@ class Build:
             log.info("Waiting for another build in %s", self.folder)
             lock.acquire()
         try:
-            if not self.is_finished():
+            if not is_done():
                 self._build(jobs or usable_cpus())
         finally:
             lock.release()
         return self.tools
 
-    def _has_tool(self, name: str) -> bool:
-        return shutil.which(name, path=self.tools) is not None
+    def _choose_folder(self, own_compiler: bool) -> Path:
+        """CMake reads the compiler settings only once, so the plain name stays with the first that used it."""
+        plain = cache_folder() / (self.name + (f"-{_digest(self.options)[:8]}" if self.options else ""))
+        is_taken = (plain / "toolchain").is_file() and not _holds(plain / "toolchain", _toolchain())
+        own = plain.with_name(f"{plain.name}+{_toolchain()[:8]}") if is_taken else plain
+        others = [] if own_compiler else [plain, *sorted(plain.parent.glob(f"{plain.name}+*"))]
+        return next(filter(self._is_finished_in, [own, *others]), own)
 
-    def _toolchain(self) -> str:
-        # The build is native, so a home folder shared between machines must not reuse it.
-        return _digest([platform.machine(), cpu_features(), *(os.environ.get(n, "") for n in _COMPILER_SETTINGS)])
+    def _is_finished_in(self, folder: Path) -> bool:
+        has_tools = all(shutil.which(name, path=folder / _TOOLS) for name in self.targets)
+        return has_tools and _holds(folder / "finished", self._fingerprint)
 
+    @functools.cached_property
     def _fingerprint(self) -> str:
         patches = [] if self.stock else [[p.path.read_bytes() for p in self.series.patches()], self.series.overlay()]
         recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options, self.targets]
-        return _digest([self.series.pin, *recipe, self._toolchain(), *patches])
+        return _digest([self.series.pin, *recipe, *_cpu(), *patches])
 
     def _build(self, jobs: int) -> None:
         import ninja
 
         _check_compiler()
-        fingerprint = self._fingerprint()
-        self._stamp.unlink(missing_ok=True)
         pristine = pristine_source(self.series.pin)
-        patched = {} if self.stock else self.series.patched_files(pristine)
+        patched = {} if self.stock else self.series.patched_files(pristine) | self._chat_page()
+        (self.folder / "finished").unlink(missing_ok=True)
+        if not (self.folder / "toolchain").exists():
+            (self.folder / "toolchain").write_text(_toolchain(), "utf-8")
         _mirror(pristine, patched | {_COMPILE_LESS.name: _COMPILE_LESS.read_bytes()}, self.source)
-
-        # CMake reads the compiler settings only once, and Ninja cannot see a change of CPU.
-        toolchain = self.folder / "toolchain"
-        if not _holds(toolchain, self._toolchain()):
-            shutil.rmtree(self.tools.parent, ignore_errors=True)
-            toolchain.write_text(self._toolchain(), "utf-8")
 
         log.info("Building %s llama.cpp in %s; the first build takes several minutes", self.name, self.folder)
         (self.folder / "build.log").write_bytes(b"")
         self._cmake(
             *("-S", "src", "-B", "build", "-G", "Ninja"),
+            *(["--fresh"] if _has_moved(self.tools.parent) else []),
             f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
             f"-DLLAMA_BUILD_COMMIT={self.series.pin.commit[:7]}",
             "-DLLAMA_BUILD_NUMBER=0",
@@ -127,7 +143,18 @@ class Build:
             *self.options,
         )
         self._cmake("--build", "build", "-j", str(jobs), "--target", *self.targets)
-        self._stamp.write_text(fingerprint, "utf-8")
+        (self.folder / "finished").write_text(self._fingerprint, "utf-8")
+
+    def _chat_page(self) -> dict[str, bytes]:
+        """The tools are worth having without it."""
+        try:
+            files = chat_page_files(self.series.pin) if "llama-server" in self.targets else {}
+        except FrozenVocabError as reason:
+            log.warning("The server gets no chat page, since %s.", reason)
+            (self.folder / _NO_CHAT_PAGE).write_text(str(reason), "utf-8")
+            return {}
+        (self.folder / _NO_CHAT_PAGE).unlink(missing_ok=True)
+        return files
 
     def _cmake(self, *arguments: str) -> None:
         import cmake
@@ -190,6 +217,22 @@ def _default_compiler() -> dict[str, str]:
 
 def _digest(parts: Sequence[object]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _cpu() -> list[str]:
+    """The build is native, so a home folder shared between machines must not reuse it."""
+    return [platform.machine(), cpu_features()]
+
+
+def _toolchain() -> str:
+    return _digest([*_cpu(), *(os.environ.get(name, "") for name in _COMPILER_SETTINGS)])
+
+
+def _has_moved(build: Path) -> bool:
+    """CMake refuses a cache that it wrote somewhere else."""
+    cache = build / "CMakeCache.txt"
+    found = cache.is_file() and re.search(rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", cache.read_bytes(), re.M)
+    return bool(found and Path(os.fsdecode(found[1])).resolve() != build.resolve())
 
 
 def _holds(path: Path, text: str) -> bool:

@@ -17,8 +17,13 @@ from ..progress import log
 from .series import Pin
 
 
+def cache_path() -> Path:
+    return Path(os.environ.get("FV_CACHE") or user_cache_path("frozen-vocab", appauthor=False)).absolute()
+
+
 def cache_folder() -> Path:
-    folder = Path(os.environ.get("FV_CACHE") or user_cache_path("frozen-vocab", appauthor=False)).absolute()
+    """The same, made if need be."""
+    folder = cache_path()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 from gguf import TokenType
 
-from ..design.config import BodyConfig, describes_body, end_ids, family_titles, parse_config
+from ..design.config import OTHER_FAMILIES, BodyConfig, describes_body, end_ids, family_of, family_titles, parse_config
 from ..design.design import ARMS, Design
 from ..design.paper import PAPER, PAPER_TOKENIZER, PAPER_VOCABULARY
 from ..errors import FrozenVocabError, listed
 from ..files import read_json
 from ..formats.limits import MAX_VOCABULARY, check_bits, check_limit
+from ..formats.model_names import names_gguf
 from ..formats.types import Array, StrPath
 from ..location import Location, locate
 from ..progress import log
-from ..tokenizer.read import find_tokenizer, read_tokenizer
+from ..tokenizer.read import find_tokenizer, locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
 from .model import EMBEDDING, HEAD, INPUT_MAP, OUTPUT_MAP, SCALE_SUFFIX, Checkpoint
 from .naming import Unclaimed
 from .provenance import read_provenance
-from .readers import find_weights, open_contents
+from .readers import already_a_gguf, find_weights, open_contents
 from .table import CodeTable, find_release_table, pack_table, read_prior, read_table, release_files
 from .tensor import Tensor
 from .ternary import PACKED_ROWS, rounded_scale
@@ -40,9 +41,17 @@ class Hints:
 
 
 def load_checkpoint(source: StrPath, hints: Hints) -> Checkpoint:
-    location = locate(source)
-    _check_for_adapter(location)
-    return _Loader(find_weights(location), hints).load()
+    try:
+        location = locate(source)
+        _check_for_adapter(location)
+        file = find_weights(location)
+    except FrozenVocabError:
+        if not names_gguf(source):
+            raise
+        file = None
+    if file is None or file.name.endswith(".gguf"):
+        raise already_a_gguf(source)
+    return _Loader(file, hints).load()
 
 
 def _check_for_adapter(source: Location) -> None:
@@ -61,6 +70,8 @@ def _check_for_adapter(source: Location) -> None:
 class _Loader:
     def __init__(self, file: Location, hints: Hints) -> None:
         self.file, self.folder, self.hints = file, file.parent, hints
+        if not hints.config and (config := self.folder / "config.json").is_file():
+            family_of(read_json(config.fetch()), config)  # another family's weights need not be fetched
         self.contents = open_contents(file)
         self.inputs = list(self.contents.paths)
         self.array_files: list[Path] = []
@@ -69,7 +80,7 @@ class _Loader:
         self.has_codes = any(name in self.unused for name in (INPUT_MAP, OUTPUT_MAP, "codes", "prior"))
         if not any(name.startswith("layers.") for name in self.unused.tensors):
             held = listed(list(self.contents.tensors)) or "no tensors"
-            raise FrozenVocabError(f"{file} holds no {family_titles()} layers (it has {held}).")
+            raise FrozenVocabError(f"{file} holds no {family_titles()} layers (it has {held}). {OTHER_FAMILIES}")
 
     def load(self) -> Checkpoint:
         content, config = self.read_config()
@@ -242,7 +253,7 @@ class _Loader:
     def read_vocabulary(self, config: BodyConfig, tokens: int) -> Vocabulary:
         own = find_tokenizer(self.folder)
         if self.hints.tokenizer:
-            given = locate(self.hints.tokenizer)
+            given = locate_tokenizer(self.hints.tokenizer)
             vocabulary = read_tokenizer(given, borrowed=own is None or own.parent != given)
         elif own:
             vocabulary = read_tokenizer(own, borrowed=False)

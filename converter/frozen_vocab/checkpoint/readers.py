@@ -80,6 +80,13 @@ def _shard_names(index: Location) -> list[str]:
     return sorted(set(weight_map.values()))
 
 
+def already_a_gguf(source: object) -> FrozenVocabError:
+    return FrozenVocabError(
+        f"{source} is already a GGUF, which `fv run` takes as it is and `fv index` may speed up. "
+        "For this command, give the checkpoint that it was made from."
+    )
+
+
 def open_contents(file: Location) -> Contents:
     if file.name.endswith(".index.json"):
         return _open_shards(file)
@@ -88,7 +95,7 @@ def open_contents(file: Location) -> Contents:
     with path.open("rb") as stream:
         head = stream.read(9)
     if head.startswith(b"GGUF"):
-        raise FrozenVocabError(f"{file} is already a GGUF. Give the checkpoint that it was made from.")
+        raise already_a_gguf(file)
     if head.startswith(b"\x93NUMPY") or path.suffix == ".npz":
         return _open_numpy(path)
     if head[8:] == b"{":

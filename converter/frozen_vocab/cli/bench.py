@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from .common import INPUT_FILE, POSITIVE, Command, json_option, plot_option, print_json, print_table, threads_option
+from .common import POSITIVE, Command, json_option, plot_option, print_json, print_table, threads_option
 
 Report = dict[str, Any]
 
@@ -11,7 +11,7 @@ SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bons
 
 
 @click.command("bench", cls=Command)
-@click.argument("models", metavar="[MODEL]...", nargs=-1, type=INPUT_FILE)
+@click.argument("models", metavar="[MODEL]...", nargs=-1)
 @threads_option
 @click.option("-r", "--rounds", type=POSITIVE, default=3, help="Runs of each model, taken in turn.")
 @click.option("--full", is_flag=True, help="Also measure long contexts, a batch of four, and llama-server.")
@@ -27,7 +27,7 @@ SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bons
 )
 @click.option(
     "--draft",
-    type=INPUT_FILE,
+    metavar="MODEL",
     help="A draft model. MODEL then answers in prose, code and editing, without and with it.",
 )
 @click.option("--patched", is_flag=True, help="Leave out the stock build.")
@@ -36,13 +36,13 @@ SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bons
 @json_option
 @plot_option
 def command(
-    models: tuple[Path, ...],
+    models: tuple[str, ...],
     threads: int | None,
     rounds: int,
     full: bool,
     others: tuple[Path, ...],
     only: str | None,
-    draft: Path | None,
+    draft: str | None,
     patched: bool,
     shape: str,
     kernels: bool,

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 
 @click.command("index", cls=Command)
 @click.argument("model")
-@click.option("-o", "--output", type=OUTPUT_PATH, help="By default MODEL.index, where the tools find it.")
+@click.option("-o", "--output", type=OUTPUT_PATH, help="By default, where `fv run` finds it.")
 @threads_option
 @click.option("--force", is_flag=True, help="Replace an output that is not an index.")
 @json_option
 def command(model: str, output: Path | None, threads: int | None, force: bool, as_json: bool) -> None:
     """Make an ordinary GGUF faster, with a code index beside it.
 
-    MODEL is a file or hf://OWNER/NAME[/PATH], and is never changed. FV_INDEX=off runs it without the index.
+    MODEL is named as for `fv run`, and is never changed. FV_INDEX=off runs it without the index.
     """
     from ..indexing.make import index
 

@@ -5,22 +5,25 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .common import INPUT_FILE, Command, json_option, megabytes, print_json, print_table
+from .common import Command, json_option, megabytes, print_json, print_table
 
 if TYPE_CHECKING:
     from ..formats.index_file import IndexInfo
 
 
 @click.command("inspect", cls=Command)
-@click.argument("model", type=INPUT_FILE)
+@click.argument("model")
 @click.option("--tensors", is_flag=True, help="List every tensor.")
 @json_option
-def command(model: Path, tensors: bool, as_json: bool) -> None:
-    """Describe a GGUF: its shape, types, bytes and kernels, and whether its code index fits. MODEL may be the index."""
+def command(model: str, tensors: bool, as_json: bool) -> None:
+    """Say which kernels a GGUF gets and what an index would save, and describe it.
+
+    MODEL is named as for `fv run`, or is an index.
+    """
     from ..formats import index_file
     from ..inspection import inspect, part_of
 
-    if index := index_file.describe_if_index(model):
+    if index := index_file.describe_if_index(Path(model)):
         return print_json(asdict(index)) if as_json else _print_facts(_index_facts(index))
     info = inspect(model)
     if as_json:
@@ -42,6 +45,7 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
         "context": info.context,
         "tuned kernels": _types_with("tuned", info.kernels),
         "ggml's kernels": _types_with("ggml", info.kernels),
+        "an index saves": _saving(info.index_saving),
     }
     _print_facts(facts | (_index_facts(info.index) if info.index else {}))
     click.echo()
@@ -59,6 +63,12 @@ def command(model: Path, tensors: bool, as_json: bool) -> None:
 
 def _types_with(kind: str, kernels: Mapping[str, str]) -> str | None:
     return ", ".join(name for name, found in kernels.items() if found == kind) or None
+
+
+def _saving(share: float | None) -> str | None:
+    if not share:
+        return None if share is None else "nothing"
+    return f"{share:.0%} of what a token reads, for up to {1 / (1 - share):.2f}x the decoding speed"
 
 
 def _index_facts(index: "IndexInfo") -> dict[str, object]:

@@ -5,14 +5,25 @@ import click
 from .. import __version__
 from . import bench, build, codes, convert, evaluate, extend, index, inspect, patches, plot, run, train, verify
 
+_SECTIONS = {
+    "Run a model": [run.command, run.chat, run.serve, inspect.command, index.command, bench.command],
+    "Make and check one": [module.command for module in (convert, verify, train, evaluate, plot, codes, extend)],
+    "Work on llama.cpp": [build.command, patches.command],
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+
+class _Sections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:7}", each.get_short_help_str(80)) for each in commands])
+
+
+@click.group(
+    cls=_Sections,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__)
 def main() -> None:
-    """Convert, run, train and measure frozen-vocabulary language models with llama.cpp."""
-
-
-for module in (convert, index, build, run, verify, bench, inspect, codes, train, plot, extend, evaluate, patches):
-    main.add_command(module.command)
-main.add_command(run.chat)
-main.add_command(run.serve)
+    """Run language models faster on a CPU, and make smaller ones with a frozen vocabulary."""

@@ -1,53 +1,51 @@
 """The commands that hand over to one of llama.cpp's tools."""
 
-from collections.abc import Callable
-
 import click
 
 from .common import Command
 
-Handler = Callable[[str, tuple[str, ...]], None]
+_MODEL = """
+MODEL is a GGUF file or any part of one, a folder, or a Hub repository: OWNER/NAME, OWNER/NAME:Q4_K_M or
+hf://OWNER/NAME/PATH. --index first makes the model's code index, if it has none.
+Other flags go to {tool}, and -h after MODEL lists them."""
+_DRAFT = " -md DRAFT has a smaller model of the same family draft the answers."
 
 
-def _tool(name: str) -> Callable[[Handler], click.Command]:
-    def decorate(function: Handler) -> click.Command:
-        function = click.argument("flags", nargs=-1, type=click.UNPROCESSED)(function)
-        settings = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
-        return click.command(name, cls=Command, context_settings=settings)(click.argument("model")(function))
+class _ToolCommand(Command):
+    """Only the tool knows which of its flags take a value, so click leaves the words as they are."""
 
-    return decorate
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or args[0] == "-h" or "--help" in args:
+            return super().parse_args(ctx, ["--help"] if args else [])
+        ctx.params["words"] = tuple(args)
+        return []
 
 
-@_tool("run")
-def command(model: str, flags: tuple[str, ...]) -> None:
-    """Continue a prompt, or answer it if the model has a chat template: fv run MODEL -p "Once upon a time".
+@click.command("run", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-completion"))
+@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1, required=True)
+def command(words: tuple[str, ...]) -> None:
+    """Answer a prompt: fv run MODEL "Why is the sky blue?"
 
-    MODEL is a GGUF file or hf://OWNER/NAME[/PATH]. FLAGS go to llama-completion; -h after MODEL lists them.
+    Piped text, -f FILE and the prompt are joined in that order. A model with no chat template continues the text.
     """
-    from ..runtime.launch import become, run_command
+    from ..runtime import launch
 
-    become(run_command(model, flags))
-
-
-@_tool("chat")
-def chat(model: str, flags: tuple[str, ...]) -> None:
-    """Chat in the terminal.
-
-    MODEL is a GGUF file or hf://OWNER/NAME[/PATH]. FLAGS go to llama-cli; -h after MODEL lists them.
-    -md DRAFT has a smaller model of the same family draft the answers.
-    """
-    from ..runtime.launch import become, chat_command
-
-    become(chat_command(model, flags))
+    launch.run(words)
 
 
-@_tool("serve")
-def serve(model: str, flags: tuple[str, ...]) -> None:
-    """Serve eight clients at once, with OpenAI's routes, at http://127.0.0.1:8080.
+@click.command("chat", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-cli") + _DRAFT)
+@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1, required=True)
+def chat(words: tuple[str, ...]) -> None:
+    """Chat in the terminal."""
+    from ..runtime import launch
 
-    MODEL is a GGUF file or hf://OWNER/NAME[/PATH]. FLAGS go to llama-server; -h after MODEL lists them.
-    -md DRAFT has a smaller model of the same family draft the answers.
-    """
-    from ..runtime.launch import become, serve_command
+    launch.chat(words)
 
-    become(serve_command(model, flags))
+
+@click.command("serve", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-server") + _DRAFT)
+@click.argument("words", metavar="MODEL", nargs=-1, required=True)
+def serve(words: tuple[str, ...]) -> None:
+    """Serve a chat page and OpenAI's routes at http://127.0.0.1:8080."""
+    from ..runtime import launch
+
+    launch.serve(words)

@@ -11,13 +11,13 @@ from .common import INPUT_FILE, Command, checkpoint_options, json_option, print_
 
 @click.command("verify", cls=Command)
 @click.argument("source", metavar="SRC")
-@click.argument("model", type=INPUT_FILE)
+@click.argument("model")
 @checkpoint_options
 @click.option("--text", type=INPUT_FILE, help="A UTF-8 file to run on; by default, a page of Python's manual.")
 @click.option("--tokens", type=click.IntRange(min=2), default=600, help="How many tokens to compare.")
 @click.option("--tolerance", type=click.FloatRange(min=0), help="The largest RMS error that agrees, in nats.")
 @json_option
-def command(source: str, model: Path, text: Path | None, as_json: bool, **options: Any) -> None:
+def command(source: str, model: str, text: Path | None, as_json: bool, **options: Any) -> None:
     """Check a GGUF in llama.cpp against its checkpoint and tokenizer in transformers.
 
     Exits with status 1 when they disagree.

@@ -11,6 +11,7 @@ from ..errors import FrozenVocabError, listed
 from ..files import read_json
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_LENGTH, MAX_VOCABULARY, check_limit
+from ..formats.model_names import find_gguf, names_gguf, open_gguf
 from ..formats.types import Array, StrPath
 from ..location import Location, locate
 
@@ -34,13 +35,13 @@ class Donor:
 
 
 def load_donor(source: StrPath) -> Donor:
-    file = find_weights(locate(source))
-    if file.name.endswith(".gguf"):
-        embedding, paths = _from_gguf(GgufFile(file.fetch())), [file.fetch()]
+    if names_gguf(source):
+        file, shards = find_gguf(source), open_gguf(source)
+        embedding, paths = _from_gguf(shards), [shard.path for shard in shards]
     else:
-        shard = file
-        if file.name.endswith(".index.json") and isinstance(shards := read_json(file.fetch()).get("weight_map"), dict):
-            wanted = file.parent / str(shards[_embedding_name(list(shards), file)])
+        shard = file = find_weights(locate(source))
+        if file.name.endswith(".index.json") and isinstance(homes := read_json(file.fetch()).get("weight_map"), dict):
+            wanted = file.parent / str(homes[_embedding_name(list(homes), file)])
             shard = wanted if wanted.is_file() else file
         contents = open_contents(shard)
         matrices = [name for name, tensor in contents.tensors.items() if len(tensor.shape) == 2]
@@ -64,8 +65,9 @@ def _embedding_name(names: list[str], file: Location) -> str:
     return names[0]
 
 
-def _from_gguf(file: GgufFile) -> Tensor:
+def _from_gguf(shards: list[GgufFile]) -> Tensor:
     name = "token_embd.weight"
+    file = next((shard for shard in shards if name in shard.tensors), shards[0])
     if name not in file.tensors:
         raise FrozenVocabError(f"{file.path} has no embedding, so it cannot be a donor.")
     stored = file.tensors[name]

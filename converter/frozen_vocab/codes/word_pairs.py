@@ -13,9 +13,8 @@ from ..checkpoint.table import CodeTable
 from ..errors import FrozenVocabError, reading
 from ..files import read_text
 from ..formats.types import Array, StrPath
-from ..location import locate
 from ..tokenizer.pipeline import build_tokenizer
-from ..tokenizer.read import find_tokenizer, read_tokenizer
+from ..tokenizer.read import find_tokenizer, locate_tokenizer, read_tokenizer
 from .donor import Donor
 
 _FEWEST_PAIRS = 3
@@ -56,7 +55,9 @@ def correlations(pairs: RatedPairs, donor: Donor, table: CodeTable) -> tuple[flo
 
 
 def _donor_tokenizer(donor: Donor, given: StrPath | None) -> Tokenizer:
-    source = locate(given) if given else donor.file if donor.file.name.endswith(".gguf") else donor.file.parent
+    source = (
+        locate_tokenizer(given) if given else donor.file if donor.file.name.endswith(".gguf") else donor.file.parent
+    )
     file = source if source.is_file() else find_tokenizer(source)
     if file and file.name.endswith(".json"):  # a donor's tokenizer need not be one that llama.cpp has
         with reading(file, "a tokenizer"):

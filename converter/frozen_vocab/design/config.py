@@ -14,6 +14,11 @@ from .shape import BodyShape
 # What a saved model with frozen codes calls itself, so that transformers cannot take it for its family.
 OUR_MODEL_TYPE = "frozen_vocab"
 
+OTHER_FAMILIES = (
+    "Any other family runs from a GGUF: name a published one, as in `fv run OWNER/NAME:Q4_K_M`, "
+    "or make one with llama.cpp's convert_hf_to_gguf.py."
+)
+
 _MUST_BE_OFF = (
     "attention_bias",
     "mlp_bias",
@@ -66,16 +71,26 @@ def family_titles() -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
-    if isinstance(nested := content.get("text_config"), dict):
-        outer = {key: content[key] for key in _OF_THE_WHOLE_MODEL if content.get(key) is not None}
-        content = {"model_type": content.get("model_type")} | nested | outer
-    model_type = str(content.get("body_model_type") or content.get("model_type") or "gemma3_text")  # the paper's
+def family_of(content: dict[str, Any], where: object) -> Family:
+    own = _text_config(content)
+    model_type = str(own.get("body_model_type") or own.get("model_type") or "gemma3_text")  # the paper's
     family = next((family for family in FAMILIES.values() if model_type in family.model_types), None)
     if family is None:
         raise FrozenVocabError(
-            f"{where}: model_type {model_type} is not supported; the body must be {family_titles()}."
+            f"{where}: model_type {model_type} is not supported; the body must be {family_titles()}. {OTHER_FAMILIES}"
         )
+    return family
+
+
+def _text_config(content: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(nested := content.get("text_config"), dict):
+        return content
+    outer = {key: content[key] for key in _OF_THE_WHOLE_MODEL if content.get(key) is not None}
+    return {"model_type": content.get("model_type")} | nested | outer
+
+
+def parse_config(content: dict[str, Any], where: object) -> BodyConfig:
+    content, family = _text_config(content), family_of(content, where)
     settings = Settings(content, where, family.defaults)
     _check_options(settings, family)
 

@@ -13,8 +13,8 @@ from ..checkpoint.load import Hints
 from ..checkpoint.save import VALIDATION_FILE
 from ..corpus.documents import as_paths
 from ..errors import FrozenVocabError
+from ..formats.model_names import names_gguf
 from ..formats.types import StrPath
-from ..location import locate
 from ..progress import log
 from .losses import Losses, find_beside, find_counts, measure_losses
 from .scorers import open_model
@@ -51,7 +51,7 @@ def evaluate(
     sources = [os.fspath(model) for model in ([models] if isinstance(models, str | os.PathLike) else models)]
     files = as_paths(data)
     for source in sources:
-        locate(source)  # a mistyped name should not wait for the models before it
+        names_gguf(source)  # a mistyped name should not wait for the models before it
     if not files and not tasks:
         if not (held_out := find_beside(sources, VALIDATION_FILE)):
             raise FrozenVocabError("Say what to evaluate on: pass --data or --tasks.")

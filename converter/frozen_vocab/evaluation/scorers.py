@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +14,7 @@ from ..checkpoint.model import Checkpoint
 from ..corpus.documents import Document
 from ..corpus.tokens import encode_document
 from ..design.paper import PAPER
-from ..files import is_gguf
-from ..formats.gguf_file import GgufFile
+from ..formats.model_names import names_gguf, open_gguf
 from ..formats.types import Array
 from ..inspection import design_of
 from ..pytorch.loss import rows_at_a_time
@@ -52,8 +50,8 @@ class OpenModel:
 
 @contextlib.contextmanager
 def open_model(source: str, hints: Hints, context: int | None, threads: int | None) -> Iterator[OpenModel]:
-    if is_gguf(Path(source)):
-        file = GgufFile(Path(source))
+    if names_gguf(source):
+        file = open_gguf(source)[0]
         context = context or min(file.value("context_length"), PAPER.context)
         start, end = (file.metadata.get(f"tokenizer.ggml.{role}_token_id", 0) for role in ("bos", "eos"))
         with _LlamaScorer(file.path, context, min(context, 128), threads) as probe:

@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import struct
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,12 @@ class GgufFile:
         tensor = self.tensors[name]
         count = tensor.size - start if length is None else length
         return np.fromfile(self.path, np.uint8, count, offset=self._data_start + tensor.offset + start)
+
+    def pieces(self, name: str, starts_and_lengths: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            for start, length in starts_and_lengths:
+                file.seek(self._data_start + self.tensors[name].offset + start)
+                yield file.read(length)
 
     def _read_header(self) -> None:
         self._at = len(b"GGUF")

@@ -1,5 +1,6 @@
 """The code index's file, and what ties it to one model. docs/format.md specifies both."""
 
+import contextlib
 import os
 import struct
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ _MAP_MULTIPLE = 16
 _HALF_PEAK = 1024.0  # leaves 16-bit floats their whole precision over seven powers of ten
 _PIECES, _PIECE_BYTES = 16, 1024
 _READ_BYTES = 1 << 24
+_FAILED_CHECK = "it failed its check against the plain head, so only FV_INDEX can choose it"
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,8 @@ def beside(model: Path) -> Path:
     return model.with_name(model.name + SUFFIX)
 
 
-def find(model: Path) -> Path | None:
-    """The index that the runtime would try."""
-    if named := os.environ.get("FV_INDEX"):
-        return None if named == "off" else Path(named)
-    return next((path for path in (beside(model), beside(model.resolve())) if path.exists()), None)
-
-
-def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
+def fingerprint(shards: Sequence[GgufFile], head: str | None) -> int:
+    """It reads all of the head, and pieces of every other tensor."""
     digest = xxh3_64()
     homes = {name: shard for shard in shards for name in shard.tensors}
     for name, shard in sorted(homes.items()):
@@ -86,9 +82,14 @@ def fingerprint(shards: Sequence[GgufFile], head: str) -> int:
         else:
             length = min(size, _PIECE_BYTES)
             pieces = [((size - length) * piece // (_PIECES - 1), length) for piece in range(_PIECES)]
-        for start, length in pieces:
-            digest.update(shard.data(name, start, length).data)
+        for piece in shard.pieces(name, pieces):
+            digest.update(piece)
     return digest.intdigest()
+
+
+def code_bits(width: int) -> int:
+    """Codes cost far less to read than the rows that they stand for."""
+    return 1024 if width > 1024 else min(512, round_up(2 * width, 8))
 
 
 def usual_fewest_rows(tokens: int) -> int:
@@ -159,7 +160,7 @@ def describe(path: Path, model: GgufFile | None) -> IndexInfo:
         if file.value("model_fingerprint") != fingerprint(open_shards(model), file.value("head")):
             raise FrozenVocabError("it was made for other weights")
         if check["passed_check"] is False and os.environ.get("FV_INDEX") != str(path):
-            raise FrozenVocabError("it failed its check against the plain head, so only FV_INDEX can choose it")
+            raise FrozenVocabError(_FAILED_CHECK)
         problem = None
     except FrozenVocabError as error:
         problem = str(error)
@@ -174,6 +175,18 @@ def describe_if_index(path: Path) -> IndexInfo | None:
         return None
     model = path.with_name(path.name.removesuffix(SUFFIX))
     return describe(path, GgufFile(model) if model != path and is_gguf(model) else None)
+
+
+def belongs_to(path: Path, model: GgufFile) -> bool:
+    """Whether making it again would give the same file."""
+    return describe(path, model).problem in (None, _FAILED_CHECK)
+
+
+def passed_its_check(path: Path) -> bool:
+    """One that cannot be read is left for the runtime to explain."""
+    with contextlib.suppress(FrozenVocabError):
+        return GgufFile(path).metadata.get(f"{ARCHITECTURE}.passed_check", True)
+    return True
 
 
 def is_index(path: Path) -> bool:

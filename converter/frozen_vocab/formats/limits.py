@@ -6,6 +6,7 @@ MAX_VOCABULARY = 4_194_304
 MAX_LENGTH = 32_768  # of a matrix row; past it the 1.6-bit kernel's 32-bit sums could overflow
 MAX_LAYERS = 512  # llama.cpp's own limit
 MAX_CONTEXT = 16_777_216
+MAX_PROMPT_BYTES = 16_000_000  # more tokens than a context holds
 MAX_INDEXED_WIDTH = 8192  # the fit holds several matrices of this size squared
 MAX_BITS = 1024  # past it the head's 16-bit sums could overflow
 

@@ -4,10 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import FrozenVocabError, listed
-from ..location import locate
-from .gguf_file import GgufFile
-from .types import StrPath
+from ..errors import FrozenVocabError
+from .gguf_file import GgufFile, StoredTensor
 
 
 def shard_names(name: str) -> list[str]:
@@ -41,18 +39,7 @@ def bytes_per_token(shards: Sequence[GgufFile]) -> int:
     return int(sum(size * share if "_exps." in name else size for name, size in sizes.items()))
 
 
-def fetch_gguf(model: StrPath) -> Path:
-    """A file, or the one model in a folder or on the Hub, with all its parts."""
-    location = locate(model)
-    if not location.is_file():
-        models = sorted({shard_names(name)[0] for name in location.file_names() if name.endswith(".gguf")})
-        if len(models) != 1:
-            found = (
-                f"several: {listed(models)}. Name one" if models else "none. Checkpoints go through fv-convert first"
-            )
-            raise FrozenVocabError(f"One GGUF file is needed, and {location} holds {found}.")
-        location = location / models[0]
-    for name in shard_names(location.name):
-        if (location.parent / name).is_file():
-            (location.parent / name).fetch()
-    return location.fetch()
+def head_of(shards: Sequence[GgufFile]) -> StoredTensor | None:
+    """The output matrix, which in a tied model is the embedding."""
+    tensors = {name: tensor for shard in shards for name, tensor in shard.tensors.items()}
+    return tensors.get("output.weight") or tensors.get("token_embd.weight")

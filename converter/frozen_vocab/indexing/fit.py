@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..formats.index_file import Tables
-from ..formats.types import Array, round_up
+from ..formats.index_file import Tables, code_bits
+from ..formats.types import Array
 
 T = TypeVar("T")
 
@@ -28,11 +28,6 @@ class Rows(Protocol):
     width: int
 
     def rows(self, first: int, count: int, every: int = 1) -> Array: ...
-
-
-def code_bits(width: int) -> int:
-    """Codes cost far less to read than the rows that they stand for."""
-    return 1024 if width > 1024 else min(512, round_up(2 * width, 8))
 
 
 @dataclass(frozen=True)

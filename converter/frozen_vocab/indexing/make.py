@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +14,15 @@ from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
-from ..formats.shards import bytes_per_token, fetch_gguf, open_shards
+from ..formats.model_names import open_gguf
 from ..inspection import design_of
 from ..machine import default_threads
 from ..progress import progress
 from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
+from .places import copy_into_snapshot, place_for_index
+from .saving import saved_share
 
 _HIDDEN_STATES = 2048
 _CHECKED_POSITIONS = 384
@@ -50,13 +52,13 @@ def index(
     threads: int | None = None,
     force: bool = False,
 ) -> IndexReport:
-    """Writes a GGUF's code index, by default beside it, and measures it. The arguments are `fv index`'s."""
+    """Writes a GGUF's code index, by default where `fv run` finds it, and measures it. See `fv index`."""
     if threads is not None and threads < 1:
         raise FrozenVocabError(f"threads must be at least 1, not {threads}.")
-    shards = open_shards(GgufFile(fetch_gguf(model)))
+    shards = open_gguf(model)
     _check_model(shards[0])
     source, threads = shards[0].path, threads or default_threads()
-    path = index_file.beside(source) if output is None else Path(output)
+    path = place_for_index(shards) if output is None else Path(output)
     force = force or output is None or index_file.is_index(path)
     check_output(path, force, [shard.path for shard in shards])
 
@@ -84,8 +86,10 @@ def index(
             write(trial.fewest_rows, trial.check)
             advance(100)
 
+    if output is None:
+        copy_into_snapshot(path, source)
     size, check = path.stat().st_size, trial.check
-    gain = 1.0 if trial.is_ignored else _gain(shards, name, size, trial.computed_rows)
+    gain = 1.0 if trial.is_ignored else 1 / (1 - saved_share(shards, size, trial.computed_rows))
     warnings = []
     if not check.passed_check:
         warnings.append("The index changes this model's answers too much, so it is used only where FV_INDEX names it.")
@@ -118,13 +122,6 @@ def _try(
     same, kl = figures["same_top_token"], figures["mean_kl"]
     check = index_file.Check(same, kl, same >= _LEAST_AGREEMENT and kl <= _MOST_KL)
     return _Trial(fewest_rows, figures["positions"], figures["computed_rows"], check, reason is not None)
-
-
-def _gain(shards: Sequence[GgufFile], head: str, index_size: int, computed_rows: int) -> float:
-    """Decoding waits on memory, and a count of bytes cannot be inflated by a busy machine as a timing can."""
-    matrix = next(shard.tensors[head] for shard in shards if head in shard.tensors)
-    plain = bytes_per_token(shards)
-    return plain / (plain - matrix.size + index_size + computed_rows * matrix.size / matrix.shape[0])
 
 
 def _check_model(file: GgufFile) -> None:

@@ -83,12 +83,19 @@ class LanguageModel(nn.Module):
             inputs = self.input_map(self.codes[tokens])
         else:
             inputs = self.embed_tokens(tokens) * self.input_scale
+        return self.hidden_from(inputs)
+
+    def hidden_from(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.body(inputs_embeds=inputs, use_cache=False).last_hidden_state
+
+    @property
+    def head_rows(self) -> torch.Tensor:
+        return self.codes if self.design.has_codes else (self.lm_head or self.embed_tokens).weight
 
     def _head(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         """The queries, a row for each token, and a bias."""
         if not self.design.has_codes:
-            return hidden, (self.lm_head or self.embed_tokens).weight, None
+            return hidden, self.head_rows, None
         return self.output_map(hidden) * self.codes.shape[1] ** -0.5, self.codes, self.prior
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:

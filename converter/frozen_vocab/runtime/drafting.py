@@ -2,8 +2,6 @@
 
 from ..formats.gguf_file import GgufFile
 
-MODEL_FLAGS = ("-md", "--model-draft", "--spec-draft-model")
-
 # Checking four drafted tokens takes under twice a token's time, so only likely ones are worth drafting.
 _DEFAULTS = {"--spec-draft-n-max": "4", "--spec-draft-p-min": "0.6"}
 

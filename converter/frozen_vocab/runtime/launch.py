@@ -1,6 +1,6 @@
 """What `fv run`, `fv chat` and `fv serve` become. A flag that the user gives replaces our default for it."""
 
-import itertools
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,83 +8,120 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..building.build import Build
-from ..formats.gguf_file import GgufFile
-from ..formats.shards import fetch_gguf
+from ..errors import FrozenVocabError
+from ..formats.model_names import open_gguf
+from ..progress import log
 from . import drafting
+from .flags import Flags
+from .prompt import as_file, take_prompt
+from .speed_up import MAKE_FLAG, arrange_index
 
 _CLIENTS = 8
 _MOST_CONTEXT = 4096  # for each client
-_LOGGING = ("-lv", "--verbosity", "--log-verbosity", "-v", "--verbose", "--log-verbose", "--perf")
-_CONVERSATION = ("-cnv", "--conversation", "-no-cnv", "--no-conversation", "-i", "--interactive")
-_PARALLEL = ("-np", "--parallel")
 
 
 class _Launch:
-    def __init__(self, tool: str, model: str, flags: Sequence[str]) -> None:
-        self.file, self.flags = GgufFile(fetch_gguf(model)), list(flags)
-        self.command = [str(Build().ensure() / tool), "-m", str(self.file.path)]
+    def __init__(self, tool: str, words: Sequence[str]) -> None:
+        # A mistyped name should not wait for a build.
+        shards = None if words[0].startswith("-") else open_gguf(words[0])
+        self.flags = flags = Flags(Build().ensure() / tool, words[bool(shards) :], [MAKE_FLAG])
+        if flags.has("--help", "--version"):
+            _become(flags.command())
+        if named := flags.take("--model"):
+            shards = open_gguf(named[-1])
+        elif not shards and not flags.bare:
+            raise FrozenVocabError("Name a model: a GGUF file, a folder or OWNER/NAME[:TYPE].")
+        self.shards = shards or open_gguf(flags.bare.pop(0))
+        self.file = self.shards[0]
+        flags.add("--model", self.file.path)
         # Earlier releases kept a training tokenizer's trailing EOS, on which the tools abort.
         if self.file.metadata.get("tokenizer.ggml.add_eos_token"):
-            self.command += ["--override-kv", "tokenizer.ggml.add_eos_token=bool:false"]
+            overrides = [*flags.take("--override-kv"), "tokenizer.ggml.add_eos_token=bool:false"]
+            flags.add("--override-kv", ",".join(overrides))
+        # Under Jinja, a name other than this one would be taken for the template's whole text.
+        if (template := flags.value("--chat-template")) and "{" not in template and template != "chatml":
+            flags.default("--no-jinja")
 
-    def is_given(self, *names: str, variable: str = "") -> bool:
-        return any(flag.replace("_", "-") in names for flag in self.flags) or variable in os.environ
-
-    def quieten(self) -> None:
-        if not self.is_given(*_LOGGING, variable="LLAMA_ARG_LOG_VERBOSITY"):
-            self.command += ["--verbosity", "2"]
-
-    def add_drafting(self) -> None:
-        """The draft model is named as the model is."""
-        places = [at + 1 for at, flag in enumerate(self.flags[:-1]) if flag.replace("_", "-") in drafting.MODEL_FLAGS]
-        if not places:
-            return
-        draft = GgufFile(fetch_gguf(self.flags[places[-1]]))
-        self.flags[places[-1]] = str(draft.path)
-        for flag, value in drafting.default_flags(draft).items():
-            variable = "LLAMA_ARG" + flag[1:].upper().replace("-", "_")
-            if not self.is_given(flag, flag.replace("spec-", ""), variable=variable):
-                self.command += [flag, value]
-
-    def whole(self) -> list[str]:
-        return self.command + self.flags
+    def add_speed_ups(self) -> None:
+        arrange_index(self.flags, self.shards, "--code-index")
+        if name := self.flags.value("--model-draft"):
+            draft = open_gguf(name)
+            self.flags.take("--model-draft")
+            self.flags.add("--model-draft", draft[0].path)
+            arrange_index(self.flags, draft, "--spec-draft-code-index")
+            for flag, value in drafting.default_flags(draft[0]).items():
+                self.flags.default(flag, value)
 
 
-def run_command(model: str, flags: Sequence[str]) -> list[str]:
-    launch = _Launch("llama-completion", model, flags)
-    launch.quieten()
-    if not launch.is_given(*_CONVERSATION):
-        answers = "tokenizer.chat_template" in launch.file.metadata and launch.is_given(
-            "-p", "--prompt", "-f", "--file"
-        )
-        launch.command += ["-cnv", "--single-turn", "--jinja", "--no-display-prompt"] if answers else ["-no-cnv"]
-    return launch.whole()
+def run(words: Sequence[str]) -> NoReturn:
+    launch = _Launch("llama-completion", words)
+    flags = launch.flags
+    wants_turns = flags.has("--conversation") and not flags.is_off("--conversation")
+    is_interactive = flags.has("--interactive", "--interactive-first") or (wants_turns and not flags.has("-st"))
+    prompt = take_prompt(flags, reads_input=not is_interactive)
+    launch.add_speed_ups()
+
+    if not flags.has("--verbosity", "--verbose", "--perf"):
+        flags.add("--verbosity", 2)
+    has_template = "tokenizer.chat_template" in launch.file.metadata or flags.has(
+        "--chat-template", "--chat-template-file"
+    )
+    if not is_interactive:
+        flags.default("--text-only")
+        flags.default("--conversation" if has_template and prompt else "--no-conversation")
+    if has_template and not flags.is_off("--conversation"):
+        flags.default("--jinja")  # without it, the tool knows only the commonest templates
+        if not is_interactive:
+            flags.default("--single-turn")
+            flags.default("--no-display-prompt")
+    _become_with_prompt(flags, prompt)
 
 
-def chat_command(model: str, flags: Sequence[str]) -> list[str]:
-    launch = _Launch("llama-cli", model, flags)
-    launch.add_drafting()
-    return launch.whole()
+def chat(words: Sequence[str]) -> NoReturn:
+    launch = _Launch("llama-cli", words)
+    prompt = take_prompt(launch.flags, reads_input=False) if launch.flags.bare else b""
+    launch.add_speed_ups()
+    _become_with_prompt(launch.flags, prompt)
 
 
-def serve_command(model: str, flags: Sequence[str]) -> list[str]:
-    """Each client gets a cache of its own: in a shared one, a short context runs out for them all."""
-    launch, clients = _Launch("llama-server", model, flags), _CLIENTS
-    launch.add_drafting()
-    if not launch.is_given(*_PARALLEL, variable="LLAMA_ARG_N_PARALLEL"):
-        launch.command += ["--parallel", str(clients)]
-    else:
-        given = [value for name, value in itertools.pairwise(flags) if name in _PARALLEL]
-        given = given or [os.environ.get("LLAMA_ARG_N_PARALLEL", "")]
-        clients = int(given[-1]) if given[-1].isdecimal() else clients
-    if not launch.is_given("-c", "--ctx-size", "--kv-unified-per-slot", variable="LLAMA_ARG_CTX_SIZE"):
-        launch.command += ["--ctx-size", str(clients * min(launch.file.value("context_length"), _MOST_CONTEXT))]
-    return launch.whole()
+def serve(words: Sequence[str]) -> NoReturn:
+    flags = server_flags(words)
+    if (reason := Build().why_no_chat_page()) and not flags.has("--webui", "--path"):
+        log.info("There is no chat page at /, since %s. `fv build --chat-page` tries again.", reason)
+    _become(flags.command())
 
 
-def become(command: Sequence[str]) -> NoReturn:
+def server_flags(words: Sequence[str]) -> Flags:
+    launch = _Launch("llama-server", words)
+    flags = launch.flags
+    if flags.bare:
+        raise FrozenVocabError(f"A server takes one model and no prompt, so {flags.bare[0]!r} is one word too many.")
+    launch.add_speed_ups()
+    if not flags.has("--ctx-size", "--kv-unified-per-slot"):
+        # Each client gets a cache of its own: in a shared one, a short context runs out for them all.
+        flags.default("--parallel", _CLIENTS)
+        given = flags.value("--parallel") or ""
+        clients = int(given) if given.isdecimal() else _CLIENTS
+        flags.add("--ctx-size", clients * min(launch.file.value("context_length"), _MOST_CONTEXT))
+    elif not flags.has("--parallel") and not flags.is_off("--kv-unified"):
+        # The clients share the context that was asked for, so that one alone can use all of it.
+        flags.add("--parallel", _CLIENTS)
+        flags.default("--kv-unified")
+    return flags
+
+
+def _become_with_prompt(flags: Flags, prompt: bytes) -> NoReturn:
+    with contextlib.ExitStack() as stack:
+        if prompt:
+            flags.add("--file", stack.enter_context(as_file(prompt)))
+        _become(flags.command())
+
+
+def _become(command: Sequence[str]) -> NoReturn:
     """The tool gets this process's signals and gives its exit status."""
     if os.name == "posix":
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execv(command[0], list(command))
     # Windows cannot replace a process. Its console sends Ctrl-C to the tool as well.
     signal.signal(signal.SIGINT, lambda *_: None)

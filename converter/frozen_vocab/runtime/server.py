@@ -1,4 +1,4 @@
-"""llama-server on loopback, for as long as it is needed."""
+"""llama-server, for as long as it is needed."""
 
 import contextlib
 import http.client
@@ -20,11 +20,22 @@ _PATIENCE_SECONDS = 600
 @dataclass(frozen=True)
 class Server:
     port: int
+    host: str = HOST
+    prefix: str = ""  # of every route
+    key: str | None = None
+
+    @contextlib.contextmanager
+    def response(self, route: str, body: object, patience: float | None) -> Iterator[http.client.HTTPResponse]:
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        with contextlib.closing(http.client.HTTPConnection(self.host, self.port, patience)) as connection:
+            connection.request(method, self.prefix + route, content, headers)
+            with connection.getresponse() as response:
+                yield response
 
     def request(self, route: str, body: object = None) -> Any:
-        with contextlib.closing(http.client.HTTPConnection(HOST, self.port, _PATIENCE_SECONDS)) as connection:
-            connection.request("GET" if body is None else "POST", route, None if body is None else json.dumps(body))
-            return json.load(connection.getresponse())
+        with self.response(route, body, _PATIENCE_SECONDS) as response:
+            return json.load(response)
 
     def is_ready(self) -> bool:
         try:
@@ -33,15 +44,15 @@ class Server:
             return False
 
 
-@contextlib.contextmanager
-def serving(
-    tools: Path, model: Path, flags: Command = (), index: Path | None = None, environment: dict[str, str] | None = None
-) -> Iterator[Server]:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as free:
-        server = Server(free.getsockname()[1])
-    command = [tools / "llama-server", "-m", model, "--host", HOST, "--port", server.port, *flags]
-    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(list(map(str, command)), env=environment or with_index(index), **pipes) as process:
+        return free.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(command: Command, server: Server, environment: dict[str, str] | None = None) -> Iterator[Transcript]:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), env=environment, **pipes) as process:
         output = Transcript(process.stdout)
         try:
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -50,7 +61,18 @@ def serving(
                     process.kill()
                     raise failure(command[0], output.text())
                 time.sleep(0.05)
-            yield server
+            yield output
         finally:
             process.kill()
             output.text()
+
+
+@contextlib.contextmanager
+def serving(
+    tools: Path, model: Path, flags: Command = (), index: Path | None = None, environment: dict[str, str] | None = None
+) -> Iterator[Server]:
+    """On loopback, with no default of ours, so that it serves any build."""
+    server = Server(free_port())
+    command: Command = [tools / "llama-server", "-m", model, "--host", HOST, "--port", server.port, *flags]
+    with running(command, server, environment or with_index(index)):
+        yield server

@@ -1,11 +1,14 @@
 """Reads a vocabulary from a tokenizer.json, a SentencePiece model or a GGUF, with the settings beside it."""
 
+import contextlib
 from dataclasses import replace
 
 from ..errors import FrozenVocabError, reading
 from ..files import check_readable, read_json
 from ..formats.gguf_file import GgufFile
-from ..location import Location
+from ..formats.model_names import find_gguf, names_gguf
+from ..formats.types import StrPath
+from ..location import Location, locate
 from ..progress import log
 from .from_json import parse_tokenizer_json
 from .from_sentencepiece import read_sentencepiece
@@ -15,6 +18,16 @@ from .vocabulary import BYTE_LEVEL, BYTE_TOKENS, SENTENCEPIECE, Match, Vocabular
 
 def find_tokenizer(folder: Location) -> Location | None:
     return next((folder / n for n in ("tokenizer.json", "tokenizer.model") if (folder / n).is_file()), None)
+
+
+def locate_tokenizer(source: StrPath) -> Location:
+    """A GGUF may be named in any way that a model is."""
+    if not names_gguf(source):
+        return locate(source)
+    with contextlib.suppress(FrozenVocabError):  # a name with a tag is no place
+        if find_tokenizer(place := locate(source)):
+            return place
+    return find_gguf(source)
 
 
 def read_tokenizer(source: Location, borrowed: bool) -> Vocabulary:

@@ -27,7 +27,7 @@ from ..formats.types import Array, StrPath
 from ..location import locate
 from ..progress import log
 from ..tokenizer.pipeline import build_tokenizer
-from ..tokenizer.read import read_tokenizer
+from ..tokenizer.read import locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
 from .presets import PRESETS, default_learning_rate
 from .rows import Rows, hold_out, read_streams
@@ -155,7 +155,7 @@ def _new_vocabulary(arm: str, tokenizer: StrPath | None, codes: StrPath | None) 
         raise FrozenVocabError(f"Arm {arm} needs a code table. Make one with `fv codes` and pass it as --codes.")
     # Arm A takes only its vocabulary's size from a table, so that one command line serves every arm.
     table = read_table(locate(codes)) if codes else None
-    vocabulary = read_tokenizer(locate(tokenizer), borrowed=True)
+    vocabulary = read_tokenizer(locate_tokenizer(tokenizer), borrowed=True)
     return vocabulary.fitted(len(table.packed) if table else len(vocabulary.tokens)), table
 
 

@@ -15,6 +15,7 @@ from ..progress import log
 from ..reference.model import ReferenceModel
 from ..reference.tokenizer import declared_ends, load_tokenizer
 from ..runtime.probe import Probe
+from ..tokenizer.read import locate_tokenizer
 from .logits import Agreement, compare_logits
 from .tokens import TokenCheck
 
@@ -52,7 +53,9 @@ def verify(
     tolerance: float | None = None,
 ) -> Verification:
     """Compares the two on the first `tokens` tokens of `text`, by default a page of Python's own manual."""
-    info, design = inspect(model), design_of(GgufFile(Path(model)))
+    info = inspect(model)
+    path = Path(info.path)
+    design = design_of(GgufFile(path))
     hints = Hints(arm, config, tokenizer, codes, prior)
     checkpoint = load_checkpoint(source, hints)
     if info.vocabulary_size != checkpoint.vocabulary_size:
@@ -62,7 +65,7 @@ def verify(
         )
     count = min(tokens, info.context, checkpoint.config.context)
     text = (_default_text() if text is None else text)[: 32 * max(count, 0)]
-    all_ids, faults, remarks = _check_tokenizer(checkpoint, hints, Path(model), text)
+    all_ids, faults, remarks = _check_tokenizer(checkpoint, hints, path, text)
     if len(ids := all_ids[:count]) < 2:
         raise FrozenVocabError("There must be at least two tokens to compare on. Give more text.")
     if design != checkpoint.design:
@@ -70,7 +73,7 @@ def verify(
 
     log.info("Running %d tokens in PyTorch and in llama.cpp", len(ids))
     reference = reference_model(source, checkpoint, hints)
-    compared = compare_logits(reference, Path(model), ids)
+    compared = compare_logits(reference, path, ids)
     tolerance = _tolerance(info, compared.spread) if tolerance is None else tolerance
     prior_loss = None if reference.prior is None else -float(reference.prior.log_softmax(0)[ids[1:]].mean())
     if prior_loss is not None and (loss := compared.runs[0].loss) > prior_loss:
@@ -107,7 +110,7 @@ def _check_tokenizer(
 ) -> tuple[list[int], list[str], list[str]]:
     """The text's ids, then faults and remarks."""
     assert checkpoint.folder
-    place = locate(hints.tokenizer) if hints.tokenizer else checkpoint.folder
+    place = locate_tokenizer(hints.tokenizer) if hints.tokenizer else checkpoint.folder
     reference, is_own = load_tokenizer(place), (place.parent if place.is_file() else place) == checkpoint.folder
     with Probe(model, context=1) as probe:
         own_ids = probe.encode(text, as_prompt=True).tolist()

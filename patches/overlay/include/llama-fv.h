@@ -15,6 +15,12 @@ extern "C" {
 LLAMA_API struct llama_model * llama_fv_model_load(const char ** paths, size_t n_paths,
                                                    struct llama_model_params params, const char * index);
 
+// The file that the model's index was read from, or null if it has none.
+LLAMA_API const char * llama_fv_model_index_path(const struct llama_model * model);
+
+// The CPU kernels in use, as FV_KERNEL would name them.
+LLAMA_API const char * llama_fv_kernels_name(void);
+
 // A context uses its model's index unless it is told not to.
 LLAMA_API void llama_fv_set_use_index(struct llama_context * ctx, bool use);
 

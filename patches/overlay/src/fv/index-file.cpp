@@ -221,6 +221,7 @@ std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_m
     try {
         index_reader file(path);
         auto         index = std::make_shared<fv_index>();
+        index->path        = path;
         index->head_name   = file.text("head");
         find_head(model, loader, *index);
         fv_require(file.hash("model_fingerprint") == fingerprint(loader, *index),

@@ -12,6 +12,7 @@ struct llama_model;
 struct llama_model_loader;
 
 struct fv_index {
+    std::string   path;
     std::string   head_name;
     ggml_fv_index tables;
 

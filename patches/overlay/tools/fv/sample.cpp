@@ -6,8 +6,10 @@
 #include "llama-fv.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <fstream>
 #include <random>
 #include <stdexcept>
@@ -163,7 +165,10 @@ void record_hidden_states(llama_model * model, int threads, int count, const cha
     });
     std::ofstream file(path, std::ios::binary);
     file.write(reinterpret_cast<const char *>(recorder.states.data()), recorder.states.size() * sizeof(float));
-    require(bool(file.flush()), "cannot write the states");
+    if (!file.flush()) {
+        throw std::runtime_error(std::string("cannot write ") + path + ": " + std::strerror(errno) +
+                                 ". Free some space, or set TMPDIR to another folder.");
+    }
     std::printf("%s\n", recorder.head.c_str());
 }
 

@@ -14,6 +14,9 @@ struct ggml_fv_plan;
 // ggml's own code for one node.
 typedef void (*ggml_fv_forward)(struct ggml_compute_params * params, struct ggml_tensor * node);
 
+// The instruction set in use, as FV_KERNEL would name it.
+const char * ggml_fv_kernel_name(void);
+
 // Whether our kernels multiply these weights as the file has them, so that ggml must not repack them.
 bool ggml_fv_needs_no_repack(const struct ggml_tensor * weights);
 

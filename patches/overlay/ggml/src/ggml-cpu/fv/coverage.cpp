@@ -127,6 +127,10 @@ step_kind kind_for(const ggml_tensor * node) {
 
 } // namespace fv
 
+const char * ggml_fv_kernel_name() {
+    return !fv_kernels_selected() ? "unknown" : fv::replaces_ggml() ? fv::selected_kernels().name : "ggml";
+}
+
 bool ggml_fv_needs_no_repack(const ggml_tensor * weights) {
     // ggml's repacked kernels use Arm's int8 matrix instructions, which ours do not.
     return !ggml_cpu_has_matmul_int8() && fv::format_for(weights->type, weights->ne[0], weights->ne[1]) >= 0;

@@ -1,0 +1,66 @@
+"""A drafted answer is the undrafted one, on seeded weights."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import frozen_vocab
+import pytest
+from frozen_vocab.benchmark.qwen import write_qwen
+from support.commands import FV, fv, run
+from support.hub import serving_hub
+from support.indexed import index_of
+from support.ordinary import word
+from support.qwen import KINDS, SHAPES
+from support.serving import ask, fv_serve
+
+REQUEST = {"prompt": [1, 700, 900, 321], "n_predict": 24, "temperature": 0, "ignore_eos": True, "return_tokens": True}
+GRAMMAR = "root ::= (" + " | ".join(f'"{word(token)}"' for token in range(300, 16_000, 400)) + "){99}"
+EAGER = ["-c", 512, "--spec-draft-p-min", 0]
+
+
+def test_a_draft_and_its_target_each_use_their_own_index(indexed):
+    model, draft = indexed("llama", "F32"), indexed("llama", "Q8_0")
+    with frozen_vocab.serve(model, "-md", draft, *EAGER) as drafted, frozen_vocab.serve(model, "-c", 512) as plain:
+        props = ask(drafted, "/props")
+        assert (props["code_index"], props["draft_code_index"]) == (str(index_of(model)), str(index_of(draft)))
+        for settings in ({}, {"grammar": GRAMMAR}, {"temperature": 0.8, "seed": 5}):
+            found, wanted = (ask(server, "/completion", REQUEST | settings) for server in (drafted, plain))
+            assert found.get("tokens", found) == wanted["tokens"]
+            assert "grammar" in settings or found["timings"]["draft_n_accepted"] > 0
+
+
+def test_a_draft_from_the_hub(indexed, tmp_path):
+    (tmp_path / "repository").mkdir()
+    shutil.copy(indexed("llama", "Q8_0"), tmp_path / "repository/draft-Q8_0.gguf")
+    with serving_hub(tmp_path / "repository") as hub:
+        with fv_serve(indexed(), "-md", "lab/draft:Q8_0", *EAGER, environment=hub.environment) as server:
+            assert server.request("/completion", REQUEST)["timings"]["draft_n_accepted"] > 0
+        chat = [*FV, "chat", indexed(), "hello", "-st", "-n", 12, "--temp", 0, "--no-show-timings", *EAGER]
+        drafted, plain = (run(*chat, *more, env=hub.environment).stdout for more in (["-md", "lab/draft"], []))
+    assert drafted.rpartition("hello")[2] == plain.rpartition("hello")[2]
+
+
+@pytest.mark.slow
+def test_a_models_own_head_drafts_through_the_index(tmp_path):
+    shape = replace(SHAPES["qwen35"], tokens=20_000, hadamard_size=0, has_multi_token_head=True)
+    write_qwen(model := tmp_path / "model.gguf", shape, KINDS["Q8_0"])
+    frozen_vocab.index(model)
+    flags, answers = [*EAGER, "--code-index", index_of(model), "--log-file", tmp_path / "log"], []
+    for more in ([], ["--spec-type", "draft-mtp"]):
+        with frozen_vocab.serve(model, *flags, *more) as server:
+            assert ask(server, "/props")["code_index"]
+            answers.append(ask(server, "/completion", REQUEST))
+    assert answers[1]["tokens"] == answers[0]["tokens"]
+    assert answers[1]["timings"]["draft_n"] > 0
+    assert "plain head, because" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.slow
+def test_bench_measures_it(indexed):
+    result = fv(
+        "bench", indexed(), "--draft", indexed("llama", "Q8_0"), "--only", "code", "-r", 1, "--patched", "--json"
+    )
+    *_, undrafted, drafted = json.loads(result.stdout)["models"]
+    assert (undrafted["draft"], drafted["same_text"]) == (None, True)
+    assert drafted["code"]["median"] > 0

@@ -1,0 +1,98 @@
+"""Models by the names that people use."""
+
+import json
+import shutil
+
+import pytest
+from frozen_vocab import FrozenVocabError, inspect
+from frozen_vocab.formats.model_names import find_gguf
+from support.commands import FV, fv, refusal, run
+from support.hub import serving_hub
+
+GREEDY = ["-n", 12, "--temp", 0, "--ignore-eos"]
+PUBLISHED = ["m-F16.gguf", "m-BF16.gguf", "m.q4_k.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "mmproj-F16.gguf"]
+PUBLISHED += ["m-Q2_0.gguf", "m-PQ2_0.gguf", "Q8_0/m-00001-of-00002.gguf", "Q8_0/m-00002-of-00002.gguf"]
+PUBLISHED += ["a-Q5_0.gguf", "b-Q5_0.gguf"]
+
+
+@pytest.fixture
+def published(tmp_path):
+    (tmp_path / "Q8_0").mkdir()
+    for name in PUBLISHED:
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+@pytest.fixture
+def repository(tools, tiny_gguf, tmp_path):
+    (tmp_path / "repository/F16").mkdir(parents=True)
+    run(tools / "llama-gguf-split", "--split-max-tensors", 12, tiny_gguf("A"), tmp_path / "repository/F16/m")
+    shutil.copy(tiny_gguf("C"), tmp_path / "repository/c-Q2_0.gguf")
+    (tmp_path / "repository/mmproj-F16.gguf").write_text("not a model")
+    return tmp_path / "repository"
+
+
+@pytest.mark.parametrize(
+    ("tag", "number"), [("f16", 0), ("BF16", 1), ("Q4_K", 2), ("Q4_K_M", 3), ("Q4_K_XL", 4), ("Q2_0", 6), ("Q8_0", 8)]
+)
+def test_a_tag_chooses_one(published, tag, number):
+    assert find_gguf(f"{published}:{tag}").path == published / PUBLISHED[number]
+
+
+@pytest.mark.parametrize(
+    ("tag", "words"),
+    [
+        ("", "several: Q8_0/m-00001-of-00002.gguf, .*m.q4_k.gguf"),
+        (":Q5_0", "several: a-Q5_0.gguf, b-Q5_0.gguf\\. Name"),
+    ],
+)
+def test_several_that_fit_are_listed(published, tag, words):
+    with pytest.raises(FrozenVocabError, match=words):
+        find_gguf(f"{published}{tag}")
+    assert "has no Q3_K. It holds Q8_0/" in refusal("inspect", f"{published}:Q3_K")
+
+
+def test_any_part_is_the_whole_model(repository, tiny_gguf):
+    *_, last = parts = sorted((repository / "F16").iterdir())
+    info, whole = inspect(last), inspect(tiny_gguf("A"))
+    assert (info.path, info.tensors) == (str(parts[0]), whole.tensors)
+    assert info.size == sum(part.stat().st_size for part in parts)
+    assert run(*FV, "run", last, "a", *GREEDY).stdout == run(*FV, "run", tiny_gguf("A"), "a", *GREEDY).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "arm"),
+    [("hf://lab/m", "C"), ("hf://lab/m/c-Q2_0.gguf", "C"), ("lab/m:F16", "A"), ("hf.co/lab/m:q2_0", "C")],
+)
+def test_a_model_on_the_hub(repository, tiny_gguf, name, arm):
+    with serving_hub(repository) as hub:
+        found = run(*FV, "run", name, "a", *GREEDY, env=hub.environment).stdout
+    assert found == run(*FV, "run", tiny_gguf(arm), "a", *GREEDY).stdout
+    assert {file.startswith("F16/") for file in hub.fetched} == {arm == "A"}
+    assert "mmproj-F16.gguf" not in hub.fetched
+
+
+@pytest.mark.slow
+def test_every_command_takes_such_a_name(repository, tiny_folder, tmp_path):
+    (tmp_path / "text").write_text("Some words to score. " * 9)
+    with serving_hub(repository) as hub:
+
+        def ours(*words, **options):
+            return run(*FV, *words, env=hub.environment, cwd=tmp_path, **options)
+
+        assert json.loads(ours("inspect", "hf://lab/m:F16", "--json").stdout)["arm"] == "A"
+        assert "They agree" in ours("verify", tiny_folder("A"), "lab/m:F16", "--tokens", 20).stdout
+        assert "llama.cpp" in ours("eval", "lab/m:F16", "--data", "text").stdout
+        assert "decode" in ours("bench", "lab/m:F16", "--only", "decode", "-r", 1, "--patched").stdout
+        assert "codes of 32 bits" in ours("codes", "lab/m:F16", "codes.npz", "--bits", 32).stdout
+        for name in ("lab/m", "lab/m:F16", "hf://lab/m/c-Q2_0.gguf"):
+            assert "`fv run` takes as it is" in ours("convert", name, "out.gguf", check=False).stderr
+        assert "c-Q2_0.gguf" not in hub.fetched
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "qwen2"])
+def test_another_family_is_sent_to_a_gguf(tiny_folder, tmp_path, model_type):
+    folder = shutil.copytree(tiny_folder("A"), tmp_path / "model")
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    assert "fv run OWNER/NAME:Q4_K_M" in refusal("convert", folder, tmp_path / "out.gguf")
+    fv("convert", folder, tmp_path / "out.gguf", "--config", tiny_folder("A"))

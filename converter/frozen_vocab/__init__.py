@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .evaluation.api import Evaluation, evaluate
     from .export.write import convert
     from .formats.index_file import IndexInfo
+    from .freezing.api import FreezeReport, freeze
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
     from .pytorch.causal import load
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agreement",
     "Evaluation",
+    "FreezeReport",
     "FrozenVocabError",
     "IndexInfo",
     "IndexReport",
@@ -35,6 +37,7 @@ __all__ = [
     "Verification",
     "convert",
     "evaluate",
+    "freeze",
     "index",
     "inspect",
     "library_path",
@@ -49,6 +52,7 @@ __all__ = [
 _HOMES = {
     "library_path": ".building.build",
     "convert": ".export.write",
+    **dict.fromkeys(("FreezeReport", "freeze"), ".freezing.api"),
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),

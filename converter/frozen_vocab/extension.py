@@ -18,6 +18,7 @@ from .codes.derive import encode, encode_embedding
 from .codes.donor import load_donor
 from .errors import FrozenVocabError, listed
 from .files import read_text, replacing
+from .formats.frozen_types import signs
 from .formats.limits import MAX_VOCABULARY, check_limit
 from .formats.types import Array, StrPath
 from .progress import log
@@ -66,6 +67,8 @@ def extend(
     words = _unknown_words(words, vocabulary, words_file)
     if not checkpoint.design.has_codes:
         extended = _with_rows(checkpoint, _pieces(words, vocabulary), vector)
+    elif checkpoint.table and checkpoint.table.is_fitted:
+        extended = _with_fitted_codes(checkpoint, _pieces(words, vocabulary), vector, word_prior)
     else:
         extended = _with_codes(checkpoint, words, vocabulary, donor, vector, word_prior)
     # Where each fragment of text gets a space, a word is found after that, or one would follow it.
@@ -177,9 +180,25 @@ def _with_codes(
     donors_own = {name: getattr(vocabulary, name)[:shared] for name in ("tokens", "types", "scores")}
     matching = {i: match for i, match in vocabulary.matching.items() if i < shared}
     pieces = _pieces(words, replace(vocabulary, matching=matching, **donors_own))
-    vectors, unseen = embedding.array(), float(prior[:shared].min())
+    vectors = embedding.array()
     parts = (np.stack([VECTOR_RULES[vector](vectors[ids]) for ids in some]) for some in _batches(pieces))
     codes = np.concatenate([encode(part, table.mean, table.axes) for part in parts])
+    return _appended(checkpoint, codes, pieces, rule, float(prior[:shared].min()))
+
+
+def _with_fitted_codes(checkpoint: Checkpoint, pieces: list[list[int]], vector: str, rule: str) -> Checkpoint:
+    """No donor is needed: the model's own maps say what a code means."""
+    from .freezing.new_codes import nearest_codes
+
+    table, prior = checkpoint.table, checkpoint.prior
+    assert table is not None and prior is not None
+    parts = (np.stack([VECTOR_RULES[vector](signs(table.packed[ids])) for ids in some]) for some in _batches(pieces))
+    return _appended(checkpoint, nearest_codes(checkpoint, parts), pieces, rule, float(prior.min()))
+
+
+def _appended(checkpoint: Checkpoint, codes: Array, pieces: list[list[int]], rule: str, unseen: float) -> Checkpoint:
+    table, prior = checkpoint.table, checkpoint.prior
+    assert table is not None and prior is not None
     priors = np.array([PRIOR_RULES[rule](prior[ids], unseen) for ids in pieces], np.float32)
     return replace(
         checkpoint,

@@ -1,6 +1,7 @@
 """The examples, on tiny models."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -32,6 +33,15 @@ def test_a_against_c(stock_tools, trained, tmp_path):
     assert "decode, tok/s" in report
 
 
+def test_a_model_beside_its_frozen_self(stock_tools, trained, donor, tmp_path):
+    report = run(EXAMPLES / "a_against_c.sh", trained("A"), tmp_path, env=ENVIRONMENT).stdout
+    assert all(words in report for words in ("mean KL", "b.gguf: ", "loss per token", "peak memory"))
+    (tmp_path / "frozen").rename(tmp_path / "512")
+    script = [sys.executable, EXAMPLES / "frozen_results.py", trained("A"), tmp_path, 512, donor / "corpus.txt"]
+    assert re.search(r"corpus: KL +\| +0.000 \| +0.0\d\d \| +0.0\d\d \|", run(*script).stdout)
+    assert (tmp_path / "loss-by-bits.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_papers_tables_on_an_imitation_of_the_release(trained, donor, tmp_path):
     release = tmp_path / "release"
     for folder in ("tables", "data", "final/armA", "final/armB", "final/armC"):
@@ -52,7 +62,7 @@ def test_the_papers_tables_on_an_imitation_of_the_release(trained, donor, tmp_pa
 
 def test_index_quality(indexed, tmp_path):
     (text := tmp_path / "some text").write_text(PROSE[:2000], "utf-8")
-    report = run(EXAMPLES / "index_quality.sh", indexed(), text, env=ENVIRONMENT | {"CONTEXT": "128"}).stdout
+    report = run(sys.executable, EXAMPLES / "index_quality.py", indexed(), text).stdout
     same, divergence, name = report.splitlines()[1].split(maxsplit=2)
-    assert (float(same), name) == (100, str(text))
+    assert (same, name) == ("100.0%", str(text))
     assert 0 < float(divergence) < 0.005

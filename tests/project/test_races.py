@@ -1,4 +1,4 @@
-"""Sampling and the server under ThreadSanitizer. A race counts if stock's own code has no such one."""
+"""Sampling and the server under ThreadSanitizer."""
 
 import os
 import platform

@@ -24,9 +24,9 @@ def test_a_draft_and_its_target_each_use_their_own_index(indexed):
     with frozen_vocab.serve(model, "-md", draft, *EAGER) as drafted, frozen_vocab.serve(model, "-c", 512) as plain:
         props = ask(drafted, "/props")
         assert (props["code_index"], props["draft_code_index"]) == (str(index_of(model)), str(index_of(draft)))
-        for settings in ({}, {"grammar": GRAMMAR}, {"temperature": 0.8, "seed": 5}):
+        for settings in ({}, {"grammar": GRAMMAR, "ignore_eos": False}, {"temperature": 0.8, "seed": 5}):
             found, wanted = (ask(server, "/completion", REQUEST | settings) for server in (drafted, plain))
-            assert found.get("tokens", found) == wanted["tokens"]
+            assert found["tokens"] == wanted["tokens"]
             assert "grammar" in settings or found["timings"]["draft_n_accepted"] > 0
 
 

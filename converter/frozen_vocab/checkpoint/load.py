@@ -90,7 +90,7 @@ class _Loader:
         if design.has_codes:
             weights |= self.take_maps(config)
             table = self.take_table(weights[INPUT_MAP].shape[1])
-            tokens = len(table.packed)
+            table, tokens = replace(table, is_fitted=content.get("fitted_codes") is True), len(table.packed)
             if not table.donor and tokens == PAPER_VOCABULARY and config is PAPER:
                 table = replace(table, donor=PAPER_TOKENIZER.removeprefix("hf://"))
             prior = self.take_prior(design, tokens)

@@ -37,6 +37,8 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     }
     if checkpoint.design.has_codes:
         facts |= {"model_type": OUR_MODEL_TYPE, "body_model_type": config.family.model_types[0]}
+    if checkpoint.table and checkpoint.table.is_fitted:
+        facts["fitted_codes"] = True
     write_json(folder / "config.json", config.to_json() | facts)
     with replacing(folder / WEIGHTS_FILE) as temporary:
         try:

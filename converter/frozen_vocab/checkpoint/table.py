@@ -24,6 +24,7 @@ class CodeTable:
     mean: Array | None = None  # the donor's mean row
     axes: Array | None = None  # [donor width, bits]
     donor: str | None = None  # its name
+    is_fitted: bool = False  # chosen for this model's maps, where others are the signs of a projection
 
     @property
     def bits(self) -> int:

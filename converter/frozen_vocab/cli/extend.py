@@ -10,7 +10,7 @@ from .common import INPUT_FILE, OUTPUT_PATH, Command, checkpoint_options
 @click.argument("source", metavar="SRC")
 @click.argument("words", type=INPUT_FILE)
 @click.argument("output", metavar="OUT_DIR", type=OUTPUT_PATH)
-@click.option("--donor", metavar="PATH", help="The model that the codes came from. Arm A does not use it.")
+@click.option("--donor", metavar="PATH", help="The model that the codes came from. Arm A and fitted codes need none.")
 @checkpoint_options
 @click.option("--verbatim", is_flag=True, help="Add each line as it is, with no space put before it.")
 @click.option(

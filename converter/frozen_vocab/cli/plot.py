@@ -26,7 +26,9 @@ def draw_runs(runs: tuple[Path, ...], out: Path) -> None:
         with reading(run / "training.json", "a training run's record"):
             history = record.get("history", [])
             # Earlier releases kept the training loss only where they validated.
-            training = dict(enumerate(record.get("losses", []), 1)) or {each["step"]: each["loss"] for each in history}
+            training = dict(enumerate(record.get("losses", []), 1)) or {
+                e["step"]: e["loss"] for e in history if "loss" in e
+            }
             validation = {each["step"]: each["validation_loss"] for each in history}
             curves.append(Curves(click.format_filename(run), record["settings"]["arm"], training, validation))
         if not training:

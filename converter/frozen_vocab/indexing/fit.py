@@ -21,6 +21,7 @@ _TINY = 1e-30
 # For 1 to 8 bits: the best even step for a unit Gaussian, and the variance left after 0 to 8.
 _STEPS = np.array([1.596, 0.9957, 0.586, 0.3352, 0.1881, 0.1041, 0.0569, 0.0308])
 _ERRORS = np.array([1, 0.3634, 0.1188, 0.03744, 0.01154, 0.003495, 0.00104, 0.000304, 0.0000877])
+MOST_BITS_AN_AXIS = len(_STEPS)
 
 
 class Rows(Protocol):
@@ -31,18 +32,18 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True)
-class _Quantiser:
+class Quantiser:
     """An axis with b bits has 2^b even levels: b signs, weighted 1, 2, 4 and so on."""
 
     steps: Array
     depths: Array
 
     @staticmethod
-    def sharing(bits: int, variances: Array) -> "_Quantiser":
+    def sharing(bits: int, variances: Array) -> "Quantiser":
         """Gives each bit to the axis whose error it lowers most. Variances must be in falling order."""
         gains = variances[:, None] * -np.diff(_ERRORS)
         depths = np.bincount(np.argsort(-gains.ravel(), kind="stable")[:bits] // len(_STEPS))
-        return _Quantiser((np.sqrt(variances[: len(depths)]) * _STEPS[depths - 1]).astype(np.float32), depths)
+        return Quantiser((np.sqrt(variances[: len(depths)]) * _STEPS[depths - 1]).astype(np.float32), depths)
 
     @property
     def axis_of_bit(self) -> Array:
@@ -51,6 +52,10 @@ class _Quantiser:
     @property
     def place_of_bit(self) -> Array:
         return np.concatenate([np.arange(depth, dtype=np.uint8) for depth in self.depths])
+
+    @property
+    def weight_of_bit(self) -> Array:
+        return self.steps[self.axis_of_bit] * 2.0**self.place_of_bit / 2
 
     def encode(self, coordinates: Array) -> tuple[Array, Array]:
         """The packed codes, and the coordinates that they stand for."""
@@ -85,7 +90,7 @@ def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float
         moment = np.asarray(sum(over_rows(second_moment, every, 0.18)), np.float64)
         variances, axes = np.linalg.eigh(moment / max(np.trace(moment), _TINY))
         variances, axes = variances[::-1].clip(min=1e-12), axes[:, ::-1]
-        quantiser = _Quantiser.sharing(code_bits(head.width), variances)
+        quantiser = Quantiser.sharing(code_bits(head.width), variances)
         onto_axes = (root @ axes).astype(np.float32)
 
         def encode(rows: Array) -> tuple[Array, ...]:
@@ -101,8 +106,7 @@ def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float
         packed, prior, scale, spread = map(np.concatenate, zip(*over_rows(encode, 1, 0.8), strict=True))
         state_onto_axes = np.linalg.solve(root.T.astype(np.float64), axes[:, : len(quantiser.steps)]).T
 
-    weights = quantiser.steps[quantiser.axis_of_bit] * 2.0**quantiser.place_of_bit / 2
-    state_map = state_onto_axes[quantiser.axis_of_bit] * weights[:, None]
+    state_map = state_onto_axes[quantiser.axis_of_bit] * quantiser.weight_of_bit[:, None]
     return Tables(packed, prior, scale, spread, state_map, mean_state, np.asarray(mean_row))
 
 

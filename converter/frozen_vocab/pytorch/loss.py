@@ -1,5 +1,6 @@
-"""Cross-entropy that never holds a batch's logits: at the paper's size they would take 275 GB."""
+"""Losses that never hold a batch's logits: at the paper's size they would take 275 GB."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,9 @@ import torch
 _CPU_LOGITS = 1 << 22  # at a time; about what a last-level cache holds
 _ACCELERATOR_LOGITS = 1 << 28
 _FEWEST_ROWS = 64  # fewer would spend their time reading the vocabulary
+
+# From some rows' log-probabilities to their loss and, in training, its gradient at their logits.
+_Loss = Callable[[slice, torch.Tensor, bool], tuple[torch.Tensor, torch.Tensor | None]]
 
 
 def rows_at_a_time(vocabulary: int, device: torch.device) -> int:
@@ -17,7 +21,30 @@ def summed_cross_entropy(
     queries: torch.Tensor, table: torch.Tensor, bias: torch.Tensor | None, targets: torch.Tensor
 ) -> torch.Tensor:
     """Of the logits `queries @ table.T + bias`."""
-    return _ChunkedLoss.apply(queries, table, bias, targets, torch.is_grad_enabled())
+
+    def loss(rows: slice, log_probabilities: torch.Tensor, training: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        chosen = log_probabilities.gather(1, wanted := targets[rows, None])
+        return -chosen.sum(), _exp(log_probabilities).scatter_(1, wanted, chosen.exp() - 1) if training else None
+
+    return _ChunkedLoss.apply(queries, table, bias, loss, torch.is_grad_enabled())
+
+
+def summed_divergence(
+    queries: torch.Tensor, table: torch.Tensor, bias: torch.Tensor | None, teacher: Callable[[slice], torch.Tensor]
+) -> torch.Tensor:
+    """The KL of those logits from the teacher's, which it gives for some of the rows."""
+
+    def loss(rows: slice, log_probabilities: torch.Tensor, training: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+        wanted = teacher(rows).float().log_softmax(-1)
+        gaps, wanted = wanted - log_probabilities, _exp(wanted)
+        return gaps.mul_(wanted).sum(), _exp(log_probabilities).sub_(wanted) if training else None
+
+    return _ChunkedLoss.apply(queries, table, bias, loss, torch.is_grad_enabled())
+
+
+def _exp(log_probabilities: torch.Tensor) -> torch.Tensor:
+    """In place. The floor keeps denormal numbers, which are very slow, out of the matmuls."""
+    return log_probabilities.clamp_(min=-50).exp_()
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -29,7 +56,7 @@ class _ChunkedLoss(torch.autograd.Function):
         queries: torch.Tensor,
         table: torch.Tensor,
         bias: torch.Tensor | None,
-        targets: torch.Tensor,
+        loss: _Loss,
         training: bool,
     ) -> torch.Tensor:
         context.gradients = to_queries, to_table, to_bias = [
@@ -39,16 +66,13 @@ class _ChunkedLoss(torch.autograd.Function):
         total = torch.zeros((), device=queries.device)
         step = rows_at_a_time(len(table), queries.device)
         for start in range(0, len(queries), step):
-            chunk, wanted = queries[start : start + step], targets[start : start + step, None]
-            log_probabilities = torch.nn.functional.linear(chunk, table, bias).float().log_softmax(-1)
-            chosen = log_probabilities.gather(1, wanted)
-            total -= chosen.sum()
-            if not training:
+            chunk = queries[rows := slice(start, start + step)]
+            value, errors = loss(rows, torch.nn.functional.linear(chunk, table, bias).float().log_softmax(-1), training)
+            total += value
+            if errors is None:
                 continue
-            # The floor keeps denormal numbers, which are very slow, out of the matmuls.
-            errors = log_probabilities.clamp_(min=-50).exp_().scatter_(1, wanted, chosen.exp() - 1)
             if to_queries is not None:
-                to_queries[start : start + step] = errors @ table
+                to_queries[rows] = errors @ table
             if to_table is not None:
                 to_table += errors.T @ chunk
             if to_bias is not None:

@@ -16,7 +16,7 @@ from ..design.design import Design
 from ..design.quantization import Quantization
 from ..formats.frozen_types import signs
 from ..formats.types import Array
-from .loss import summed_cross_entropy
+from .loss import summed_cross_entropy, summed_divergence
 
 _INITIAL_SPREAD = 0.02
 
@@ -101,9 +101,14 @@ class LanguageModel(nn.Module):
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
         return nn.functional.linear(*self._head(hidden))
 
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        """The summed loss of every token but each row's first."""
-        return summed_cross_entropy(*self._head(self.hidden(rows[:, :-1]).flatten(0, 1)), rows[:, 1:].flatten())
+    def forward(self, rows: torch.Tensor, teacher: "LanguageModel | None" = None) -> torch.Tensor:
+        """The summed loss of every token but each row's first; with a teacher, the KL from its predictions."""
+        head = self._head(self.hidden(rows[:, :-1]).flatten(0, 1))
+        if teacher is None:
+            return summed_cross_entropy(*head, rows[:, 1:].flatten())
+        with torch.no_grad():
+            hidden = teacher.hidden(rows[:, :-1]).flatten(0, 1)
+        return summed_divergence(*head, lambda some: teacher.logits(hidden[some]))
 
     def weights(self) -> dict[str, Any]:
         """Under a Checkpoint's names, also once `load` has put the input map inside the body."""

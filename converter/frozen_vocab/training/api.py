@@ -12,6 +12,7 @@ from ..errors import FrozenVocabError
 from ..formats.types import StrPath
 from .loop import Schedule, run_plan
 from .plan import make_plan
+from .run_folder import holds_earlier_run
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class TrainingResult:
     validation_loss: float  # in nats a token
     prior_loss: float  # of token counts alone, on the same data
     history: tuple[dict[str, float], ...]  # step, loss and validation_loss, at each validation
+    start_loss: float | None = None  # the validation loss before the first step, if it began as a trained model
+    validation_kl: float | None = None  # from the teacher, if there was one
 
 
 def train(
@@ -31,6 +34,7 @@ def train(
     tokenizer: StrPath | None = None,
     codes: StrPath | None = None,
     init: StrPath | None = None,
+    teacher: StrPath | None = None,
     preset: str = "small",
     config: StrPath | None = None,
     validation: StrPath | Sequence[StrPath] = (),
@@ -50,8 +54,8 @@ def train(
     """Trains, or resumes, the run in `output`. The arguments are `fv train`'s. Only the main process gets a result."""
     sizes = {"context": context, "steps": steps, "batch_size": batch_size, "micro_batch": micro_batch}
     for name, value in (sizes | {"eval_every": eval_every, "save_every": save_every, "threads": threads}).items():
-        if value is not None and value < 1:
-            raise FrozenVocabError(f"{name} must be at least 1, not {value}.")
+        if value is not None and value < (least := 0 if name == "steps" else 1):
+            raise FrozenVocabError(f"{name} must be at least {least}, not {value}.")
     if init and Path(output).resolve() == (Path(init).parent if Path(init).is_file() else Path(init)).resolve():
         raise FrozenVocabError(f"{output} holds the model to start from. Give the new run a folder of its own.")
     if threads:
@@ -62,6 +66,7 @@ def train(
         tokenizer=tokenizer,
         codes=codes,
         init=init,
+        teacher=teacher,
         preset=preset,
         config=config,
         validation=as_paths(validation),
@@ -71,9 +76,12 @@ def train(
         batch_size=batch_size,
         learning_rate=learning_rate,
         seed=seed,
+        is_earlier_run=not force and holds_earlier_run(Path(output)),
     )
     record = run_plan(plan, Path(output), Schedule(eval_every, save_every, micro_batch, tuple(trackers)), force)
     if record is None:
         return None
     history = tuple(record["history"])
-    return TrainingResult(os.fspath(output), plan.arm, record["validation_loss"], record["prior_loss"], history)
+    losses = record["validation_loss"], record["prior_loss"]
+    start_loss = record.get("start", {}).get("validation_loss")
+    return TrainingResult(os.fspath(output), plan.arm, *losses, history, start_loss, record.get("validation_kl"))

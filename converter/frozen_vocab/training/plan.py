@@ -1,6 +1,5 @@
 """Gathers and checks everything that a training run is made from."""
 
-import contextlib
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -11,26 +10,25 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ..checkpoint.load import Hints, load_checkpoint
-from ..checkpoint.model import EMBEDDING, HEAD, Checkpoint
+from ..checkpoint.load import Hints
+from ..checkpoint.model import HEAD, Checkpoint
 from ..checkpoint.table import CodeTable, read_table
-from ..codes.derive import derive_table
 from ..corpus.held_out import read_held_out
 from ..corpus.tokens import encode_document
 from ..design.config import BodyConfig, parse_config
 from ..design.design import ARMS, Design
-from ..design.paper import PAPER_BITS
 from ..errors import FrozenVocabError
 from ..files import read_json
 from ..formats.limits import MAX_CONTEXT, check_limit
 from ..formats.types import Array, StrPath
+from ..freezing.frozen import check_donor
 from ..location import locate
-from ..progress import log
 from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.read import locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
-from .presets import PRESETS, default_learning_rate
+from .presets import PRESETS, RELATIVE_RATES, default_learning_rate
 from .rows import Rows, hold_out, read_streams
+from .sources import choose_teacher, open_source, projected_table, table_for
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,18 @@ class Plan:
     learning_rate: float
     data_digest: str
     source: Checkpoint | None  # to start from
+    teacher: Checkpoint | None
+    bits_to_fit: int | None  # if the codes are yet to be fitted to the source
+    is_earlier_run: bool  # one that a release without teachers and fitted codes began
+
+    @property
+    def context(self) -> int:
+        """Of a row. The config's is what the model may reach."""
+        return self.training.context
+
+    @property
+    def has_relative_rates(self) -> bool:
+        return _starts_close(self.teacher, self.table, self.bits_to_fit)
 
     @property
     def design(self) -> Design:
@@ -59,27 +69,31 @@ class Plan:
             b"".join(xxhash.xxh3_128(ids.astype(np.int32).data).digest() for ids in self.validation)
         ).hexdigest()
 
-    @functools.cached_property
-    def source_digest(self) -> str | None:
-        if self.source is None:
-            return None
-        digest = xxhash.xxh3_128(b"" if self.source.prior is None else self.source.prior.tobytes())
-        for chunk in (chunk for tensor in self.source.weights.values() for chunk in tensor.raw_chunks()):
-            digest.update(np.ascontiguousarray(chunk).data)
-        return digest.hexdigest()
-
     def settings(self) -> dict[str, Any]:
         """All that decides the result. A run resumes only under the same."""
         # Folders hold this text, so a field that is unset must leave no trace in it.
         shape = {name: value for name, value in asdict(self.config).items() if value is not None}
+        shape["context"] = self.context
         return {
             **{name: getattr(self, name) for name in ("arm", "seed", "steps", "batch_size", "learning_rate")},
             "shape": repr(shape | {"family": self.config.family.name}),
             "vocabulary_size": len(self.vocabulary.tokens),
             "data": self.data_digest,
             "codes": self.table and hashlib.sha256(self.table.packed.tobytes()).hexdigest(),
-            **({"init": self.source_digest} if self.source else {}),
+            **({"init": _digest(self.source)} if self.source else {}),
+            **({"teacher": self.teacher and _digest(self.teacher)} if self.source and not self.is_earlier_run else {}),
         }
+
+
+def _digest(checkpoint: Checkpoint) -> str:
+    digest = xxhash.xxh3_128(b"" if checkpoint.prior is None else checkpoint.prior.tobytes())
+    for chunk in (chunk for tensor in checkpoint.weights.values() for chunk in tensor.raw_chunks()):
+        digest.update(np.ascontiguousarray(chunk).data)
+    return digest.hexdigest()
+
+
+def _starts_close(teacher: Checkpoint | None, table: CodeTable | None, bits_to_fit: int | None) -> bool:
+    return bool(teacher or bits_to_fit or (table and table.is_fitted))
 
 
 def make_plan(
@@ -89,6 +103,7 @@ def make_plan(
     tokenizer: StrPath | None,
     codes: StrPath | None,
     init: StrPath | None,
+    teacher: StrPath | None,
     preset: str,
     config: StrPath | None,
     validation: Sequence[Path],
@@ -98,22 +113,30 @@ def make_plan(
     batch_size: int | None,
     learning_rate: float | None,
     seed: int,
+    is_earlier_run: bool,
 ) -> Plan:
     if preset not in PRESETS or arm not in (*ARMS, None):
         raise FrozenVocabError(f"The preset must be one of {', '.join(PRESETS)}, and the arm one of {', '.join(ARMS)}.")
     chosen = PRESETS[preset]
-    source = _open_source(init, Hints(None, config, tokenizer), arm, codes) if init else None
+    source = open_source(init, Hints(None, config, tokenizer), arm, codes) if init else None
     if not (arm := arm or (source.design.arm if source else None)):
         raise FrozenVocabError("Say which arm to train: pass --arm A, B or C.")
+    if teacher and not source:
+        raise FrozenVocabError("--teacher needs a model to start from. Pass --init too.")
+    bits_to_fit = None
     if source:
         body = replace(source.config, tied=ARMS[arm].has_codes or HEAD not in source.weights)
-        vocabulary, table = source.read_vocabulary(), _table_for(source, arm, codes)
+        vocabulary, table = source.read_vocabulary(), table_for(source, arm, codes)
+        if ARMS[arm].has_codes and not table and is_earlier_run:
+            table = projected_table(source)
+        elif ARMS[arm].has_codes and not table:
+            bits_to_fit = check_donor(source, None, init)
     else:
         body = _read_config(config) if config else chosen.config
         vocabulary, table = _new_vocabulary(arm, tokenizer, codes)
     # A config's context is what the model may reach, often far more than anyone trains on.
     context = context or min(body.context, PRESETS["paper"].config.context)
-    body = replace(body, context=context, eos_ids=(), quantization=None)  # the arm decides the body
+    body = replace(body, context=max(body.context, context), eos_ids=(), quantization=None)  # the arm decides the body
     check_limit("--context", "the context", body.context, MAX_CONTEXT)
 
     encode = functools.partial(encode_document, tokenizer=build_tokenizer(vocabulary))
@@ -123,9 +146,14 @@ def make_plan(
         raise FrozenVocabError("The validation data is empty: there must be at least two tokens to score.")
     streams = read_streams(data, *reading)
     if not validation:
-        streams, held_out = hold_out(streams, body.context)
-    training, steps = Rows(streams, body.context), steps or chosen.steps
+        streams, held_out = hold_out(streams, context)
+    training, steps = Rows(streams, context), chosen.steps if steps is None else steps
     counts, digest = training.counts_and_digest(len(vocabulary.tokens))
+    followed = choose_teacher(teacher, source, vocabulary, arm) if source and not is_earlier_run else None
+    if _starts_close(followed, table, bits_to_fit):
+        usual_rate = RELATIVE_RATES[arm]
+    else:
+        usual_rate = default_learning_rate(arm, body.width, max(steps, 1), source.design if source else None)
     return Plan(
         arm=arm,
         config=body,
@@ -137,9 +165,12 @@ def make_plan(
         seed=seed,
         steps=steps,
         batch_size=batch_size or chosen.batch_size,
-        learning_rate=learning_rate or default_learning_rate(arm, body.width, steps, source.design if source else None),
+        learning_rate=learning_rate or usual_rate,
         data_digest=digest,
         source=source,
+        teacher=followed,
+        bits_to_fit=bits_to_fit,
+        is_earlier_run=is_earlier_run,
     )
 
 
@@ -157,35 +188,3 @@ def _new_vocabulary(arm: str, tokenizer: StrPath | None, codes: StrPath | None) 
     table = read_table(locate(codes)) if codes else None
     vocabulary = read_tokenizer(locate_tokenizer(tokenizer), borrowed=True)
     return vocabulary.fitted(len(table.packed) if table else len(vocabulary.tokens)), table
-
-
-def _open_source(init: StrPath, hints: Hints, arm: str | None, codes: StrPath | None) -> Checkpoint:
-    """--arm and --codes are the new run's. They describe the source too only where it is silent."""
-    try:
-        return load_checkpoint(init, hints)
-    except FrozenVocabError:
-        for more in (replace(hints, codes=codes), replace(hints, codes=codes, arm=arm)) if arm or codes else ():
-            with contextlib.suppress(FrozenVocabError):
-                return load_checkpoint(init, more)
-        raise
-
-
-def _table_for(source: Checkpoint, arm: str, codes: StrPath | None) -> CodeTable | None:
-    if not ARMS[arm].has_codes:
-        if source.table:
-            raise FrozenVocabError("Arm A cannot start from a model with frozen codes, which has no embedding.")
-        return None
-    given = read_table(locate(codes)) if codes else None
-    if source.table:
-        if given and not np.array_equal(given.packed, source.table.packed):
-            raise FrozenVocabError(f"The model to start from has other codes than {codes}. Leave out --codes.")
-        return source.table
-    if given and len(given.packed) != source.vocabulary_size:
-        raise FrozenVocabError(
-            f"{codes} has {len(given.packed):,} codes, and the model {source.vocabulary_size:,} tokens."
-        )
-    if given:
-        return given
-    bits = min(PAPER_BITS, source.config.width, source.vocabulary_size - 1) // 8 * 8
-    log.info("Deriving %d-bit codes from the model's own embedding", bits)
-    return replace(derive_table(source.weights[EMBEDDING], bits)[0], donor=source.provenance.name)

@@ -34,6 +34,9 @@ _SWEPT_RATES = {"A": 1e-1, "B": 3e-2, "C": 3e-2}
 _SWEPT_STEPS = 200
 _CONTINUING_SHARE, _REFITTING_SHARE = 0.01, 0.1
 
+# For a start that is close to its goal: each tensor's rate is this share of its own root mean square.
+RELATIVE_RATES = {"A": 5e-4, "B": 5e-4, "C": 5e-3}
+
 
 def default_learning_rate(arm: str, width: int, steps: int, source: Design | None) -> float:
     """Lower for wider models, longer runs and trained weights, by the usual rules of thumb for Adam."""

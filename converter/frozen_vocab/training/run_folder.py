@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from ..checkpoint.model import Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..checkpoint.save import COUNTS_FILE, WEIGHTS_FILE, save_array, save_checkpoint
+from ..checkpoint.table import CodeTable
 from ..corpus.held_out import save_held_out
 from ..errors import FrozenVocabError, reading
 from ..files import read_json, replacing, write_json
@@ -20,13 +21,20 @@ from ..pytorch.model import LanguageModel, trained_checkpoint
 from .plan import Plan
 
 _LOCK_FILE = ".lock"
+_RECORD_FILE = "training.json"
+
+
+def holds_earlier_run(path: Path) -> bool:
+    """One from a trained model, begun by a release that had no teachers."""
+    settings = read_json(path / _RECORD_FILE).get("settings", {}) if (path / _RECORD_FILE).is_file() else {}
+    return "init" in settings and "teacher" not in settings
 
 
 class RunFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path, self.plan, self.settings = path, plan, plan.settings()
         self.logs = path / "logs"
-        self._record, self._state = path / "training.json", path / "training_state.pt"
+        self._record, self._state = path / _RECORD_FILE, path / "training_state.pt"
 
     def check(self, force: bool) -> None:
         """Only an empty folder or a run's own is ever written to."""
@@ -87,13 +95,13 @@ class RunFolder:
                     raise error.__context__ from None
                 raise
 
-    def finish(self, model: LanguageModel, result: dict[str, Any]) -> None:
+    def finish(self, model: LanguageModel, table: CodeTable | None, result: dict[str, Any]) -> None:
         plan = self.plan
         self.record(result)
         save_array(self.path / COUNTS_FILE, plan.counts)
         save_held_out(self.path, plan.validation)
         # A model stays under the terms of the one that it started from.
         origin = replace(plan.source.provenance, name=self.path.name) if plan.source else Provenance(self.path.name)
-        untrained = Checkpoint(plan.design, plan.config, {}, lambda: plan.vocabulary, origin, plan.table)
+        untrained = Checkpoint(plan.design, plan.config, {}, lambda: plan.vocabulary, origin, table)
         save_checkpoint(trained_checkpoint(model, untrained), self.path)
         self._state.unlink(missing_ok=True)

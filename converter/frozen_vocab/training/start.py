@@ -1,32 +1,72 @@
-"""Starts a model from a trained one: its body is kept, and whatever the new arm changes is fitted to it."""
+"""The model before its first step. A trained one keeps its body, and what the new arm changes is fitted to it."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import broadcast_object_list
 
 from ..checkpoint.model import EMBEDDING, HEAD, Checkpoint
+from ..checkpoint.table import CodeTable
+from ..formats import prior as prior_format
 from ..formats.types import Array
-from ..pytorch.model import LanguageModel, TernaryLinear, fill_weights
+from ..freezing.frozen import SAMPLE_TOKENS, with_fitted_codes
+from ..freezing.texts import ROW_TOKENS, as_prompts
+from ..pytorch.model import LanguageModel, fill_weights
+from .plan import Plan
+from .rows import Rows
+from .ternary_start import fit_ternary_body, fit_ternary_scales
 
 _ROWS_AT_A_TIME = 8192
+_BODY_TOKENS, _HEAD_TOKENS = 4096, 1024  # that each is fitted on
 _SHARPNESS = np.linspace(0, 1.5, 16)  # the factors tried on the fitted logits
 
 
+def starting_model(plan: Plan, state: dict[str, Any] | None) -> tuple[LanguageModel, CodeTable | None]:
+    """With a saved state, which is about to replace every weight, nothing is fitted."""
+    source, table = plan.source, plan.table
+    if source and plan.bits_to_fit and state:
+        table = CodeTable(state["codes"].numpy(), donor=source.provenance.name, is_fitted=True)
+    elif source and plan.bits_to_fit:
+        source = with_fitted_codes(source, _sample(plan, SAMPLE_TOKENS, 0), plan.bits_to_fit, plan.seed)
+        (table,) = broadcast_object_list([source.table])  # processes may round differently; the weights follow
+    unigram = prior_format.from_counts(plan.counts)
+    torch.manual_seed(plan.seed)
+    prior = source.prior if source and source.table else unigram
+    model = LanguageModel(plan.design, plan.config, len(plan.counts), table, prior)
+    if source and not state:
+        _start_from(source, model, plan, torch.from_numpy(unigram))
+    return model, table
+
+
+def _sample(plan: Plan, tokens: int, shift: float) -> Array:
+    """Spread over the corpus, and the same in every process. Another `shift` gives other rows."""
+    rows = Rows(plan.training.streams, min(plan.context, ROW_TOKENS))
+    places = (np.arange(count := min(len(rows), -(-tokens // rows.context))) + shift) * len(rows) / count
+    return as_prompts(rows.take(places.astype(int)), plan.vocabulary)
+
+
 @torch.no_grad()
-def start_from(source: Checkpoint, model: LanguageModel, counts: Array, sample: torch.Tensor) -> None:
-    """`sample` is a few rows of the training data."""
+def _start_from(source: Checkpoint, model: LanguageModel, plan: Plan, unigram: torch.Tensor) -> None:
     fill_weights(model, source)
-    needs_maps = model.design.has_codes and not source.design.has_codes
-    # Frequent tokens must fit best, yet the corpus is too small to speak for the rest.
+    if model.design.has_codes and not source.design.has_codes:
+        _fit_maps(model, source, plan.counts)
+    elif not (model.design.is_ternary and source.design != model.design):
+        return
+    if model.design.is_ternary and source.design.is_ternary:
+        fit_ternary_scales(model, source.design.input_norm, torch.from_numpy(_sample(plan, _HEAD_TOKENS, 0)))
+    elif model.design.is_ternary:
+        fit_ternary_body(model, torch.from_numpy(_sample(plan, _BODY_TOKENS, 0)))
+    _temper(model, unigram, torch.from_numpy(_sample(plan, _HEAD_TOKENS, 0.4)))
+
+
+def _fit_maps(model: LanguageModel, source: Checkpoint, counts: Array) -> None:
+    """For codes that were given. Frequent tokens must fit best, yet the corpus is too small to speak for the rest."""
     weights = torch.from_numpy(counts / counts.sum() + 0.1 / len(counts))
-    if needs_maps:
-        model.input_map.weight.copy_(_fit(model.codes, source, EMBEDDING, weights, centred=False).T * model.input_scale)
-    if model.design.is_ternary and source.design != model.design:
-        _fit_ternary_scales(model, source, sample)
-    if needs_maps:
-        fitted = _fit(model.codes, source, HEAD if HEAD in source.weights else EMBEDDING, weights, centred=True)
-        _set_output_map(model, fitted * math.sqrt(len(fitted)), sample)
+    model.input_map.weight.copy_(_fit(model.codes, source, EMBEDDING, weights, centred=False).T * model.input_scale)
+    fitted = _fit(model.codes, source, HEAD if HEAD in source.weights else EMBEDDING, weights, centred=True)
+    model.output_map.weight.copy_(fitted * math.sqrt(len(fitted)))
 
 
 def _fit(codes: torch.Tensor, source: Checkpoint, name: str, weights: torch.Tensor, centred: bool) -> torch.Tensor:
@@ -41,31 +81,14 @@ def _fit(codes: torch.Tensor, source: Checkpoint, name: str, weights: torch.Tens
     return torch.linalg.solve(gram + 1e-4 * torch.eye(len(gram)), cross)[:-1].float()
 
 
-def _set_output_map(model: LanguageModel, fitted: torch.Tensor, sample: torch.Tensor) -> None:
-    """The prior already gives what the mean state would, and a fit that is rough should be trusted less."""
+def _temper(model: LanguageModel, unigram: torch.Tensor, sample: torch.Tensor) -> None:
+    """Token counts give what the mean hidden state would, and a fit that is rough should be trusted less."""
     states, targets = model.hidden(sample[:, :-1]).flatten(0, 1), sample[:, 1:].flatten()
     mean = torch.nn.functional.normalize(states.mean(0), dim=0)
-    model.output_map.weight.copy_(fitted - torch.outer(fitted @ mean, mean))
+    model.output_map.weight -= torch.outer(model.output_map.weight @ mean, mean)
+    model.prior.copy_(unigram)
     losses = torch.zeros(len(_SHARPNESS))
     for some, wanted in zip(states.split(64), targets.split(64), strict=True):
         own = model.logits(some) - model.prior
         losses += torch.stack([torch.nn.functional.cross_entropy(own * s + model.prior, wanted) for s in _SHARPNESS])
     model.output_map.weight *= max(float(_SHARPNESS[losses.argmin()]), 0.01)
-
-
-def _fit_ternary_scales(model: LanguageModel, source: Checkpoint, sample: torch.Tensor) -> None:
-    """Rounding shrinks a matrix and the new norm rescales its input, so each is scaled to give what it gave before."""
-
-    def fit(layer: TernaryLinear, inputs: tuple[torch.Tensor], found: torch.Tensor) -> torch.Tensor:
-        if source.design.is_ternary:
-            wanted = TernaryLinear(layer.weight, source.design.input_norm)(inputs[0])
-        else:
-            wanted = torch.nn.functional.linear(inputs[0], layer.weight)
-        # Medians, since a few tokens have huge activations.
-        layer.weight *= ((found * wanted).sum(-1) / found.square().sum(-1)).nanmedian().nan_to_num(1).clamp(min=1e-3)
-        return wanted
-
-    hooks = [layer.register_forward_hook(fit) for layer in model.modules() if isinstance(layer, TernaryLinear)]
-    model.hidden(sample[:, :-1])
-    for hook in hooks:
-        hook.remove()

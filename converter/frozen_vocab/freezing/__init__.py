@@ -1,0 +1,1 @@
+"""Replaces a trained model's embedding with sign codes that are fitted to it. See docs/freezing.md."""

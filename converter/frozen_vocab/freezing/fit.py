@@ -1,0 +1,161 @@
+"""Chooses the codes and both maps, so that they rebuild an embedding where its errors cost most."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..formats.types import Array
+from ..indexing.fit import Quantiser
+from ..progress import progress
+from .search import CodeSearch, pack_codes, with_constant
+from .usage import Usage
+
+_ROUNDS = 8
+_LIKELY_TOKENS, _OTHER_TOKENS = 8000, 8000  # that a round is fitted on
+_TOKENS_AT_A_TIME = 4096
+_FLATTENING = 0.7  # a token weighs as this power of its frequency, since other text has other frequencies
+_UNSEEN_SHARE = 0.005
+_LONGEST_GAIN = 1.25
+_LEANING = 0.5  # it would be 1 for Gaussian hidden states, if no probability saturated
+
+
+@dataclass(frozen=True)
+class FittedCodes:
+    packed: Array
+    input_map: torch.Tensor  # [width, bits], which gives rows of the embedding
+    output_map: torch.Tensor  # [bits, width], which gives rows of the head
+    prior: torch.Tensor
+
+
+def fit_codes(embedding: torch.Tensor, head: torch.Tensor, usage: Usage, bits: int, seed: int) -> FittedCodes:
+    """`head` is `embedding` itself in a tied model. The last bit is always +1, and carries the mean row."""
+    weights = (usage.frequencies + _UNSEEN_SHARE / len(head)) ** _FLATTENING
+    targets = _Targets(embedding, head, usage, weights / weights.sum())
+    order = usage.frequencies.argsort(descending=True, stable=True)
+    likely, others = order[:_LIKELY_TOKENS], order[_LIKELY_TOKENS:]
+    with progress(None, "Fitting", total=_ROUNDS * min(len(head), _LIKELY_TOKENS + _OTHER_TOKENS) + len(others)) as bar:
+        coder, likely_codes = _learn_map(targets, likely, others, bits, torch.Generator().manual_seed(seed), bar.update)
+        packed = np.empty((len(head), bits // 8), np.uint8)
+        packed[likely] = pack_codes(coder.search.improve(likely_codes, targets.rows(likely) - coder.offset, sweeps=2))
+        for tokens in others.split(_TOKENS_AT_A_TIME) if len(others) else ():
+            packed[tokens] = pack_codes(coder.encode(targets.rows(tokens), sweeps=2))
+            bar.update(len(tokens))
+    return _with_maps(packed, targets)
+
+
+class _Targets:
+    """Each token's rows, in coordinates where a squared distance is about twice the KL that an error causes."""
+
+    def __init__(self, embedding: torch.Tensor, head: torch.Tensor, usage: Usage, weights: torch.Tensor) -> None:
+        self.embedding, self.head, self.weights = embedding, head, weights
+        self.mean_state = usage.hidden_states.mean(0)
+        self.at_output = _second_moment(usage.hidden_states - self.mean_state, 0.1)
+        lengths = usage.gradients.norm(dim=1, keepdim=True).clamp(min=1e-30)
+        self.at_input = at_input = _second_moment(
+            usage.gradients * (lengths.quantile(0.99) / lengths).clamp(max=1), 0.2
+        )
+        ends = (
+            [(head, at_input + self.at_output)]
+            if head is embedding
+            else [(embedding, at_input), (head, self.at_output)]
+        )
+        self._ends = [(rows, weights @ rows, torch.linalg.cholesky(metric.double()).float()) for rows, metric in ends]
+
+    def rows(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.cat([(rows[tokens] - mean) @ root for rows, mean, root in self._ends], 1)
+
+
+def _second_moment(samples: torch.Tensor, doubt: float) -> torch.Tensor:
+    """Few samples understate the directions that they happened to miss, so it is drawn towards its diagonal."""
+    moment = samples.T @ samples / len(samples)
+    return (1 - doubt) * moment + doubt * torch.diag(moment.diagonal() + 1e-4 * moment.diagonal().mean() + 1e-20)
+
+
+@dataclass(frozen=True)
+class _Coder:
+    search: CodeSearch
+    offset: torch.Tensor  # what the constant bit adds
+
+    def encode(self, rows: torch.Tensor, sweeps: int) -> torch.Tensor:
+        return self.search.improve(self.search.first_guess(rows - self.offset), rows - self.offset, sweeps)
+
+
+def _learn_map(
+    targets: _Targets,
+    likely: torch.Tensor,
+    others: torch.Tensor,
+    bits: int,
+    random: torch.Generator,
+    advance: Callable[[int], object],
+) -> tuple[_Coder, torch.Tensor]:
+    """Alternates between codes and map. The likely tokens keep their codes; the others are drawn anew each round."""
+    coder, kept = None, None
+    for _ in range(_ROUNDS):
+        drawn = others[torch.randperm(len(others), generator=random)[:_OTHER_TOKENS]]
+        rows = targets.rows(torch.cat([likely, drawn]))
+        weights = torch.cat([targets.weights[likely], targets.weights[drawn] * len(others) / max(len(drawn), 1)])
+        coder = coder or _scalar_quantiser(rows, weights, bits - 1)
+        codes = torch.cat([coder.encode(some, sweeps=1) for some in rows.split(_TOKENS_AT_A_TIME)], 1)
+        errors = coder.search.errors(codes, rows - coder.offset)
+        if kept is not None:
+            own = rows[: len(likely)] - coder.offset
+            kept_errors = coder.search.errors(coder.search.improve(kept, own, sweeps=1), own)
+            codes[:, : len(likely)] = torch.where(kept_errors < errors[: len(likely)], kept, codes[:, : len(likely)])
+        signs = with_constant(codes)
+        solved = _solve((signs * weights) @ signs.T, (signs * weights) @ rows)
+        # The search rounds the strongest bits first, so that weaker ones can correct them.
+        order = solved[:-1].norm(dim=1).argsort(descending=True, stable=True)
+        coder = _Coder(CodeSearch(solved[order], float(errors @ weights) / rows.shape[1]), solved[-1])
+        kept = codes[order, : len(likely)].contiguous()
+        advance(len(rows))
+    assert coder and kept is not None
+    return coder, kept
+
+
+def _scalar_quantiser(rows: torch.Tensor, weights: torch.Tensor, bits: int) -> _Coder:
+    """The code index's: principal axes, which share the bits by their variances."""
+    variances, axes = (each.flip(-1) for each in torch.linalg.eigh((rows.T * weights) @ rows))
+    quantiser = Quantiser.sharing(bits, variances.clamp(min=1e-20).numpy())
+    code_map = axes.T[quantiser.axis_of_bit] * torch.from_numpy(quantiser.weight_of_bit).float()[:, None]
+    order = code_map.norm(dim=1).argsort(descending=True, stable=True)
+    return _Coder(CodeSearch(code_map[order], float(np.median(quantiser.steps)) ** 2 / 12), torch.zeros(rows.shape[1]))
+
+
+def _solve(gram: torch.Tensor, cross: torch.Tensor) -> torch.Tensor:
+    return torch.linalg.solve(gram.double() + 1e-4 * torch.eye(len(gram)), cross.double()).float()
+
+
+def _with_maps(packed: Array, targets: _Targets) -> FittedCodes:
+    parts = [slice(start, start + _TOKENS_AT_A_TIME) for start in range(0, len(packed), _TOKENS_AT_A_TIME)]
+
+    def signs(part: slice) -> torch.Tensor:
+        return torch.from_numpy(np.unpackbits(packed[part], axis=1)).float() * 2 - 1
+
+    def over_tokens(term: Callable[[slice], torch.Tensor]) -> torch.Tensor:
+        return sum((term(part).double() for part in parts), torch.zeros(()))
+
+    gram = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ signs(part))
+
+    def map_onto(rows: torch.Tensor, metric: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Least squares shortens every row, which harms a model more than the noise of lengthening them again."""
+        mean = targets.weights @ rows
+        cross = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ (rows[part] - mean))
+        whole = over_tokens(
+            lambda part: torch.linalg.vecdot((rows[part] - mean) @ metric, rows[part] - mean) @ targets.weights[part]
+        )
+        solved = _solve(gram, cross)
+        return solved * float((whole / (solved @ metric * cross).sum()).nan_to_num(1).clamp(1, _LONGEST_GAIN)), mean
+
+    input_map, mean_row = map_onto(targets.embedding, targets.at_input)
+    output_map, mean_head = map_onto(targets.head, targets.at_output)
+    input_map[-1] += mean_row
+
+    def prior(part: slice) -> torch.Tensor:
+        """It cancels a row's error at the hidden states where its token is likely, which lean towards that row."""
+        rows = targets.head[part] - mean_head
+        states = targets.mean_state + _LEANING * rows @ targets.at_output
+        return ((rows - signs(part) @ output_map) * states).sum(1)
+
+    return FittedCodes(packed, input_map.T.contiguous(), output_map, torch.cat(list(map(prior, parts))))

@@ -39,7 +39,7 @@ class LocalPath:
         return LocalPath(self.path / name)
 
     def is_file(self) -> bool:
-        return self.path.is_file()
+        return os.path.isfile(self.path)  # noqa: PTH113 (Path's own raises on a name that is too long)
 
     def file_names(self) -> list[str]:
         return sorted(p.name for p in self.path.iterdir() if p.is_file()) if self.path.is_dir() else []

@@ -41,6 +41,8 @@ def config_options(model_type, rng):
         "max_position_embeddings": [48, 256],
         "original_max_position_embeddings": [32],
     }
+    if model_type == "qwen3":  # whose heads have a size of their own
+        return some(choices | {"head_dim": [128], "sliding_window": [4], "max_window_layers": [1]}, 0.4, rng)
     if "gemma" not in model_type:
         return some(choices | {"head_dim": [16], "hidden_activation": ["relu"], "pretraining_tp": [1, 2]}, 0.4, rng)
     choices |= {

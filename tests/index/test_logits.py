@@ -28,7 +28,7 @@ def test_architectures(indexed, architecture):
     check(indexed(architecture), 1e-5)
 
 
-@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL", "Q2_0", "IQ4_XS"])
+@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL", "Q3_K", "IQ4_XS"])
 @pytest.mark.slow
 def test_types(indexed, kind):
     check(indexed("llama", kind), 1e-4)

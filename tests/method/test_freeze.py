@@ -72,7 +72,7 @@ def test_it_keeps_the_context_template_and_licence_and_a_seeds_result(tmp_path):
     results = [fv("freeze", source, tmp_path / str(n), "--bits", 64, "--seed", n // 2, *QUICK) for n in range(3)]
     assert re.search(r"mean KL +\d.*\nsame top token +\d.*\nsize as a GGUF +\d", results[0].stdout)
     assert "100%" in results[0].stderr
-    first, second, third = ((tmp_path / f"{n}/model.safetensors").read_bytes() for n in range(3))
+    first, second, third = ({k: v.tobytes() for k, v in weights(tmp_path / str(n)).items()} for n in range(3))
     assert first == second != third
     info = frozen_vocab.convert(tmp_path / "0", tmp_path / "b.gguf")
     assert (info.arm, info.code_bits, info.context, info.license, info.donor) == ("B", 64, 256, "mit", "in")

@@ -119,7 +119,7 @@ def test_our_code_compiles_for_windows(tools, tmp_path):
     flags = ["-std=c++17", *(f"-I{tree / folder}" for folder in folders), f"-I{tools.parent / 'src/fv'}"]
     flags += ["-mavx512bw", "-mavx512vnni", "-mavxvnni", "-mfma", "-mf16c", "-Wa,-muse-unaligned-vector-move"]
     flags += [f"-DFV_HAVE_{name}" for name in ("avx2", "avxvnni", "avx512bw", "avx512vnni")]
-    added = [path for patch in series.patches() for path in patch.files if path not in patch.edited_files]
+    added = sorted(series.new_files())
     sources = [name for name in series.overlay() if name.endswith(".cpp") and "neon" not in name]
     for name in [*sources, *added, "ggml/src/fv-library-folder.h"]:
         run(

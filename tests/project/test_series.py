@@ -13,7 +13,7 @@ GENERAL = [patch for patch in SERIES.patches() if patch.name.startswith("general
 @pytest.fixture
 def tree(tmp_path):
     """The files that the series touches."""
-    for path in {path for patch in SERIES.patches() for path in patch.edited_files}:
+    for path in SERIES.upstream_files():
         (tmp_path / "tree" / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(pristine_source(SERIES.pin) / path, tmp_path / "tree" / path)
     return tmp_path / "tree"
@@ -114,7 +114,8 @@ def test_exporting_into_a_new_patch(tree, copy):
     (copy / "series").write_text((copy / "series").read_text() + "mine.patch\n")
     fv("patches", "export", tree, "--series", copy, "--into", "mine.patch")
     assert changed_in(copy) == {"mine.patch", "series"}
-    assert (Series(copy).patches()[-1].subject, Series(copy).patches()[-1].upstream_lines()) == ("Do a thing", (1, 0))
+    new = Series(copy).patches()[-1]
+    assert (new.subject, new.lines_in(Series(copy).upstream_files())) == ("Do a thing", (1, 0))
     assert Series(copy).patched_files(pristine_source(SERIES.pin)) == files_of(tree)
 
 
@@ -126,14 +127,14 @@ def test_exporting_an_unpatched_tree_loses_nothing(tree, copy):
 @pytest.mark.slow
 def test_the_general_patches_need_nothing_of_ours(tmp_path):
     assert SERIES.patches()[: len(GENERAL)] == GENERAL != []
-    for folder in ("common", "src", "include", "ggml/include", "vendor"):
+    for folder in ("common", "src", "include", "ggml/include", "vendor", "tools"):
         shutil.copytree(pristine_source(SERIES.pin) / folder, tmp_path / folder)
     shutil.copytree(pristine_source(SERIES.pin) / "ggml/src", tmp_path / "ggml/src")
     for patch in GENERAL:
         assert not re.search("(?i)fv|frozen", patch.text.partition("Subject:")[2]), patch.name
         git(tmp_path, "apply", patch.path)
     sources = {path for patch in GENERAL for path in patch.files if path.endswith(".cpp")}
-    folders = [f"-I{folder}" for folder in ("src", "include", "ggml/include", "vendor")]
+    folders = [f"-I{folder}" for folder in ("src", "include", "common", "ggml/include", "vendor", ".", "tools/mtmd")]
     shutil.copy(tmp_path / "src/llama-version.h.in", tmp_path / "src/llama-version.h")
     run("c++", "-std=c++17", "-fsyntax-only", *folders, *sources, cwd=tmp_path)
 

@@ -13,7 +13,7 @@ SERIES = Series()
 # test_variants.py compiles the vector kernels, each with its own flags.
 SOURCES = [name for name in SERIES.overlay() if name.endswith(".cpp") and ("/kernels/" not in name or "select" in name)]
 HEADERS = [name for name in SERIES.overlay() if name.endswith(".h") and "/kernels/" not in name]
-NEW_IN_PATCHES = [path for patch in SERIES.patches() for path in patch.files if path not in patch.edited_files]
+NEW_IN_PATCHES = sorted(SERIES.new_files())
 
 
 @pytest.mark.parametrize("name", SOURCES + HEADERS + NEW_IN_PATCHES)

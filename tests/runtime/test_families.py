@@ -146,7 +146,7 @@ def test_rope_scaling(tmp_path, model_type, form, scaling):
     edit_json(folder / "config.json", rope_parameters=None, rope_theta=1e3, rope_scaling=SCALINGS[scaling])
     info = agrees(folder, LIMITS["C" if form else "A"], batches=(1, 70))
     assert rms_error(unscaled, transformers_logits(folder, IDS)) > 2 * LIMITS["C"]
-    on_stock = not form and (model_type, scaling) in [*(("llama", s) for s in SCALINGS), ("gemma3_text", "linear")]
+    on_stock = not form and model_type != "bitnet" and (model_type == "llama" or scaling == "linear")
     assert (info.architecture != "fv-model") == on_stock
 
 

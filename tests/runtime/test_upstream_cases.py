@@ -42,6 +42,10 @@ def test_backend_ops(shared, tools, operations):
     assert passed == count >= 10
 
 
+def nmse(found, wanted):
+    return np.square(found - wanted).sum() / np.square(wanted).sum()
+
+
 def test_every_architecture(shared, tools, tmp_path, monkeypatch):
     def logits(model, kernel, **options):
         monkeypatch.setenv("FV_KERNEL", kernel)
@@ -54,7 +58,11 @@ def test_every_architecture(shared, tools, tmp_path, monkeypatch):
     for model in models:
         try:
             wanted, found = logits(model, "ggml", threads=1), logits(model, "", threads=3)
-            if not np.square(found - wanted).sum() <= 1e-8 * np.square(wanted).sum():
+            # ggml can be no closer a reference than it is to itself, and on Gemma 4 that is 2.5e-8.
+            if not (
+                nmse(found, wanted) <= 1e-8
+                or nmse(found, wanted) <= 4 * nmse(logits(model, "ggml", threads=1, batch=1), wanted) <= 1e-6
+            ):
                 faults.append(f"{model.stem} differs from ggml")
             if not model.stem.startswith(NOT_CAUSAL + OWN_ATTENTION) and not np.array_equal(
                 found, logits(model, "", batch=1, threads=1)

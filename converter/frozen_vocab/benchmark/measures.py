@@ -32,6 +32,7 @@ DEPTH, GREATER_DEPTH = 1024, 2048
 SMALL_BATCH = 4
 STREAMS = 8
 
+_LONG_RUN_SECONDS = 1.5
 _PROMPT = "The water cycle"
 _TIMES = re.compile(r"sampling time = *([\d.]+) ms.*?: +eval time = *([\d.]+) ms / *(\d+) runs", re.S)
 _ATTEMPTS = 20  # with a tiny model, stock llama.cpp may exit before its log thread has printed the times
@@ -147,21 +148,15 @@ class Subject:
         return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
     def _bench(self, *flags: str | int) -> float:
+        """A run that is long enough needs neither a warm-up nor a repeat."""
+        first = self._bench_once(*flags, "-r", 1, "--no-warmup")
+        return (first if first["avg_ns"] > _LONG_RUN_SECONDS * 1e9 else self._bench_once(*flags, "-r", 2))["avg_ts"]
+
+    def _bench_once(self, *flags: str | int) -> dict[str, float]:
         # llama-bench cuts its model argument at commas, so the name that it gets has none.
         with _plainly_named(self.model) as model:
-            command: Command = [
-                self.tools / "llama-bench",
-                "-m",
-                model,
-                "-t",
-                self.threads,
-                "-r",
-                2,
-                "-o",
-                "json",
-                *flags,
-            ]
-            return json.loads(run_tool(command, self.environment).stdout)[0]["avg_ts"]
+            command: Command = [self.tools / "llama-bench", "-m", model, "-t", self.threads, "-o", "json", *flags]
+            return json.loads(run_tool(command, self.environment).stdout)[0]
 
     def _completion(self, tokens: int, *flags: str | int) -> Command:
         fixed: Command = ["-p", _PROMPT, "-n", tokens, "-t", self.threads, "--seed", 1, "--ignore-eos", "-no-cnv"]

@@ -49,15 +49,14 @@ class Patch:
         return re.findall(r"^\+\+\+ b/(.*)", self.text, re.M)
 
     @property
-    def edited_files(self) -> list[str]:
-        """Those of its files that are upstream's."""
-        return re.findall(r"^--- a/(.*)", self.text, re.M)
+    def new_files(self) -> set[str]:
+        return set(self.files) - set(re.findall(r"^--- a/(.*)", self.text, re.M))
 
-    def upstream_lines(self) -> tuple[int, int]:
-        """How many it adds to upstream's files, and removes from them."""
+    def lines_in(self, files: set[str]) -> tuple[int, int]:
+        """How many it adds to those files, and removes from them."""
         with repository() as git:
             counts = [line.split("\t") for line in git("apply", "--numstat", "--allow-empty", self.path).splitlines()]
-        edits = [(int(added), int(removed)) for added, removed, path in counts if path in self.edited_files]
+        edits = [(int(added), int(removed)) for added, removed, path in counts if path in files]
         return sum(edit[0] for edit in edits), sum(edit[1] for edit in edits)
 
 
@@ -69,6 +68,13 @@ class Series:
     def patches(self) -> list[Patch]:
         names = re.sub("#.*", "", (self.folder / "series").read_text("utf-8")).split()
         return [Patch(name, self.folder / name) for name in names]
+
+    def new_files(self) -> set[str]:
+        return {path for patch in self.patches() for path in patch.new_files}
+
+    def upstream_files(self) -> set[str]:
+        """Those of upstream's files that it edits."""
+        return {path for patch in self.patches() for path in patch.files} - self.new_files()
 
     def overlay(self) -> dict[str, bytes]:
         root = self.folder / "overlay"

@@ -30,7 +30,7 @@ Result = dict[str, Any]
     help="Held-out data, as for `fv train`; by default, what `fv train` held out for the first model.",
 )
 @click.option("--counts", metavar="PATH", help="Training token counts; by default, those beside a model.")
-@click.option("--context", type=POSITIVE, help="Tokens a row; by default, the model's, up to 1,024.")
+@click.option("--context", type=POSITIVE, help="Tokens a row; by default, as in training, or up to 1,024.")
 @click.option("--max-tokens", type=POSITIVE, help="Score no more tokens than this.")
 @click.option("--tasks", metavar="NAMES", help="lm-eval tasks, with commas between; `paper` is the paper's four.")
 @click.option("--task-folder", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Your own tasks.")

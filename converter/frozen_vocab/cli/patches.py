@@ -27,7 +27,8 @@ def list_patches() -> None:
     """Show each patch and the upstream lines that it touches."""
     from ..building.series import Series
 
-    rows = [(p.name, *p.upstream_lines(), p.subject) for p in Series().patches()]
+    series = Series()
+    rows = [(p.name, *p.lines_in(series.upstream_files()), p.subject) for p in series.patches()]
     total = ("total", sum(row[1] for row in rows), sum(row[2] for row in rows), "")
     print_table([*rows, total], ["patch", "added", "removed", "purpose"])
 

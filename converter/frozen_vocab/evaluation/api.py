@@ -13,6 +13,7 @@ from ..checkpoint.load import Hints
 from ..checkpoint.save import VALIDATION_FILE
 from ..corpus.documents import as_paths
 from ..errors import FrozenVocabError
+from ..files import read_json
 from ..formats.model_names import names_gguf
 from ..formats.types import StrPath
 from ..progress import log
@@ -57,6 +58,8 @@ def evaluate(
             raise FrozenVocabError("Say what to evaluate on: pass --data or --tasks.")
         log.info("Evaluating on %s", held_out)
         files = [held_out]
+    if not context and (record := find_beside(sources, "training.json")):
+        context = read_json(record).get("context")
     if threads:
         torch.set_num_threads(threads)
     suite = _load_tasks(tasks, Path(task_folder) if task_folder else None) if tasks else None

@@ -74,7 +74,7 @@ def freeze(
         ggufs = Path(scratch, "donor.gguf"), Path(scratch, "frozen.gguf")
         write_gguf(donor, ggufs[0])
         rows = write_own_text(ggufs[0], vocabulary, count, length, seed, threads) if rows is None else rows
-        n_fresh = min(_FRESH_ROWS, len(rows) // 2)
+        n_fresh = _FRESH_ROWS if len(rows) == count else min(_FRESH_ROWS, len(rows) // 4)
         rows, fresh = rows[:-n_fresh], rows[-n_fresh:]
         fitted_on = rows[np.linspace(0, len(rows) - 1, min(len(rows), -(-SAMPLE_TOKENS // length))).astype(int)]
         frozen = with_fitted_codes(donor, fitted_on, bits, seed)

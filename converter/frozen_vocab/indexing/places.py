@@ -20,7 +20,7 @@ def find_index(shards: Sequence[GgufFile]) -> Path | None:
 
 def own_index(shards: Sequence[GgufFile]) -> Path | None:
     model = shards[0].path
-    near = next((path for path in (beside(model), beside(model.resolve())) if path.exists()), None)
+    near = next(filter(os.path.exists, (beside(model), beside(model.resolve()))), None)
     if (near and _lasts_beside(model)) or not any(_kept_folder().glob(f"*{SUFFIX}")):
         return near
     return kept if (kept := _kept(shards)).exists() else near

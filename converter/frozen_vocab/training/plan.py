@@ -71,12 +71,12 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """All that decides the result. A run resumes only under the same."""
-        # Folders hold this text, so a field that is unset must leave no trace in it.
+        # Folders hold this text, so the family must come first, and a field that is unset must leave no trace.
         shape = {name: value for name, value in asdict(self.config).items() if value is not None}
-        shape["context"] = self.context
+        shape = {"family": None} | shape | {"family": self.config.family.name, "context": self.context}
         return {
             **{name: getattr(self, name) for name in ("arm", "seed", "steps", "batch_size", "learning_rate")},
-            "shape": repr(shape | {"family": self.config.family.name}),
+            "shape": repr(shape),
             "vocabulary_size": len(self.vocabulary.tokens),
             "data": self.data_digest,
             "codes": self.table and hashlib.sha256(self.table.packed.tobytes()).hexdigest(),

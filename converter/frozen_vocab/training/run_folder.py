@@ -71,7 +71,7 @@ class RunFolder:
             yield
 
     def record(self, progress: dict[str, Any]) -> None:
-        write_json(self._record, {"settings": self.settings} | progress)
+        write_json(self._record, {"settings": self.settings, "context": self.plan.context} | progress)
 
     def result(self) -> dict[str, Any] | None:
         return read_json(self._record) if (self.path / WEIGHTS_FILE).exists() else None

@@ -33,3 +33,16 @@ template <class To, class Part, class From, class F> To by_halves(From from, F c
 #define _mm512_cvtepi16_epi32(a) by_halves<__m512i, __m128i>(a, [](auto h) { return _mm256_cvtepi16_epi32(h); })
 #define _mm512_cvtph_ps(a) by_halves<__m512, __m128i>(a, [](auto h) { return _mm256_cvtph_ps(h); })
 #define _mm512_cvtps_ph(a, mode) by_halves<__m256i, __m256>(a, [](auto h) { return _mm256_cvtps_ph(h, mode); })
+
+inline __m512i high_halves_of_products(__m512i a, __m512i b) {
+    uint16_t x[32], y[32];
+    std::memcpy(x, &a, sizeof x);
+    std::memcpy(y, &b, sizeof y);
+    for (int i = 0; i < 32; ++i) {
+        x[i] = uint16_t(uint32_t(x[i]) * y[i] >> 16);
+    }
+    std::memcpy(&a, x, sizeof x);
+    return a;
+}
+#undef _mm512_mulhi_epu16
+#define _mm512_mulhi_epu16(a, b) high_halves_of_products(a, b)

@@ -7,6 +7,7 @@
 
 #include "visible-cells.h"
 
+#include <climits>
 #include <cmath>
 
 namespace fv {

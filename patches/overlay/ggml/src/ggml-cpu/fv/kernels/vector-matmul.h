@@ -46,7 +46,12 @@ template <fv_type TYPE, int INPUTS> class multiplying_sink {
 
   public:
     FV_INLINE multiplying_sink(prefetcher<TYPE> share, const uint8_t * first_input, size_t input_stride)
-        : ahead(share), inputs(first_input), stride(input_stride) {}
+        : ahead(share), inputs(first_input), stride(input_stride) {
+        FV_UNROLL
+        for (int t = 0; t < INPUTS; ++t) {
+            totals[t] = i32v{};
+        }
+    }
 
     FV_INLINE void scale(f32v value) { scales.scale = value; }
     FV_INLINE void multiplier(int group, i32v value) { scales.multipliers[group] = value; }
@@ -70,8 +75,7 @@ template <fv_type TYPE, int INPUTS> class multiplying_sink {
                 layout::dots::add(own[UNIFORM_STEPS ? 4 : (index + index / 4) % CHAINS], weights, x(t).at_step(index));
             }
             if (place == layout::GROUP_STEPS - 1) {
-                const i32v total = scales.group_total(joined(own), group);
-                totals[t]        = group == 0 ? total : totals[t] + total;
+                totals[t] += scales.group_total(joined(own), group);
             }
         }
     }

@@ -17,7 +17,7 @@ _LIKELY_TOKENS, _OTHER_TOKENS = 8000, 8000  # that a round is fitted on
 _TOKENS_AT_A_TIME = 4096
 _FLATTENING = 0.7  # a token weighs as this power of its frequency, since other text has other frequencies
 _UNSEEN_SHARE = 0.005
-_LONGEST_GAIN = 1.25
+_LENGTHENING = 1.15  # times the share of an axis that the codes lose
 _LEANING = 0.5  # it would be 1 for Gaussian hidden states, if no probability saturated
 
 
@@ -53,9 +53,7 @@ class _Targets:
         self.mean_state = usage.hidden_states.mean(0)
         self.at_output = _second_moment(usage.hidden_states - self.mean_state, 0.1)
         lengths = usage.gradients.norm(dim=1, keepdim=True).clamp(min=1e-30)
-        self.at_input = at_input = _second_moment(
-            usage.gradients * (lengths.quantile(0.99) / lengths).clamp(max=1), 0.2
-        )
+        at_input = _second_moment(usage.gradients * (lengths.quantile(0.99) / lengths).clamp(max=1), 0.2)
         ends = (
             [(head, at_input + self.at_output)]
             if head is embedding
@@ -138,18 +136,21 @@ def _with_maps(packed: Array, targets: _Targets) -> FittedCodes:
 
     gram = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ signs(part))
 
-    def map_onto(rows: torch.Tensor, metric: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Least squares shortens every row, which harms a model more than the noise of lengthening them again."""
+    def map_onto(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Least squares shortens the rows, most along the axes that got few bits. A confident prediction rests on
+        just those, so each axis is lengthened again, though that adds noise."""
         mean = targets.weights @ rows
         cross = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ (rows[part] - mean))
-        whole = over_tokens(
-            lambda part: torch.linalg.vecdot((rows[part] - mean) @ metric, rows[part] - mean) @ targets.weights[part]
+        moment = over_tokens(lambda part: ((rows[part] - mean).T * targets.weights[part]) @ (rows[part] - mean))
+        solved, identity = _solve(gram, cross), torch.eye(len(mean))
+        kept = torch.linalg.solve(
+            moment + (1e-6 * moment.trace() / len(mean) + 1e-30) * identity, cross.T @ solved.double()
         )
-        solved = _solve(gram, cross)
-        return solved * float((whole / (solved @ metric * cross).sum()).nan_to_num(1).clamp(1, _LONGEST_GAIN)), mean
+        return solved @ (identity + _LENGTHENING * (identity - kept.float())), mean
 
-    input_map, mean_row = map_onto(targets.embedding, targets.at_input)
-    output_map, mean_head = map_onto(targets.head, targets.at_output)
+    input_map, mean_row = map_onto(targets.embedding)
+    is_tied = targets.head is targets.embedding
+    output_map, mean_head = (input_map.clone(), mean_row) if is_tied else map_onto(targets.head)
     input_map[-1] += mean_row
 
     def prior(part: slice) -> torch.Tensor:

@@ -14,6 +14,7 @@ from .formats.gguf_file import GgufFile
 from .formats.index_file import IndexInfo
 from .formats.kernel_types import BODIES, kernels_for
 from .formats.model_names import open_gguf
+from .formats.shards import shard_with
 from .formats.types import ARCHITECTURE, MATRICES, Array
 from .indexing.places import find_index
 from .indexing.saving import expected_saving
@@ -121,8 +122,7 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
 
 def read_tensor(model: str | os.PathLike[str], name: str) -> Array:
     """One tensor without its padding: codes as int8 signs, all else as float32 with any scale applied."""
-    shards = open_gguf(model)
-    return decode_tensor(next((shard for shard in shards if name in shard.tensors), shards[0]), name)
+    return decode_tensor(shard_with(open_gguf(model), name), name)
 
 
 def decode_tensor(file: GgufFile, name: str) -> Array:

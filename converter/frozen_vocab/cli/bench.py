@@ -67,8 +67,8 @@ def command(
         check_plot_path(plot)
     if draft and len(models) != 1:
         raise click.UsageError("--draft takes one MODEL.")
-    usual = (FULL_MEASURES if full else {}) | TASK_MEASURES if draft else FULL_MEASURES if full else MEASURES
-    keys = only.split(",") if only else list(usual)
+    short, long = (TASK_MEASURES, ALL_MEASURES) if draft else (MEASURES, FULL_MEASURES)
+    keys = only.split(",") if only else list(long if full else short)
     if set(keys) - ALL_MEASURES.keys():
         raise click.UsageError(f"--only takes some of {', '.join(ALL_MEASURES)}.")
     report = compare(models, shape, threads or default_threads(), rounds, keys, not patched, others, draft)

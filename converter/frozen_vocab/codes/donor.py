@@ -12,6 +12,7 @@ from ..files import read_json
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_LENGTH, MAX_VOCABULARY, check_limit
 from ..formats.model_names import find_gguf, names_gguf, open_gguf
+from ..formats.shards import shard_with
 from ..formats.types import Array, StrPath
 from ..location import Location, locate
 
@@ -67,7 +68,7 @@ def _embedding_name(names: list[str], file: Location) -> str:
 
 def _from_gguf(shards: list[GgufFile]) -> Tensor:
     name = "token_embd.weight"
-    file = next((shard for shard in shards if name in shard.tensors), shards[0])
+    file = shard_with(shards, name)
     if name not in file.tensors:
         raise FrozenVocabError(f"{file.path} has no embedding, so it cannot be a donor.")
     stored = file.tensors[name]

@@ -41,11 +41,14 @@ def find_gguf(model: StrPath) -> Location:
         raise FrozenVocabError(
             f"One GGUF file is needed, and {place} holds none. Checkpoints go through fv-convert first."
         )
-    # Without a tag, a lone model at the top is the one meant.
-    fitting = [name for name in models if (_has_tag(name, tag) if tag else "/" not in name)]
-    if tag and not fitting:
+    if tag:
+        fitting = [name for name in models if _has_tag(name, tag)]
+    else:  # a lone model at the top is the one meant
+        at_top = [name for name in models if "/" not in name]
+        fitting = at_top if len(at_top) == 1 else models
+    if not fitting:
         raise FrozenVocabError(f"{place} has no {tag}. It holds {listed(models, _MOST_LISTED)}.")
-    if len(fitting) != 1 and len(fitting := fitting if tag else models) != 1:
+    if len(fitting) > 1:
         raise FrozenVocabError(
             f"One GGUF file is needed, and {place} holds several: {listed(fitting, _MOST_LISTED)}. "
             f"Name one, as {place / fitting[0]}{'' if tag else ' or by its type, as in NAME:Q4_K_M'}."

@@ -39,6 +39,11 @@ def bytes_per_token(shards: Sequence[GgufFile]) -> int:
     return int(sum(size * share if "_exps." in name else size for name, size in sizes.items()))
 
 
+def shard_with(shards: Sequence[GgufFile], tensor: str) -> GgufFile:
+    """The part that holds a tensor, or the first if none does."""
+    return next((shard for shard in shards if tensor in shard.tensors), shards[0])
+
+
 def head_of(shards: Sequence[GgufFile]) -> StoredTensor | None:
     """The output matrix, which in a tied model is the embedding."""
     tensors = {name: tensor for shard in shards for name, tensor in shard.tensors.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ..formats import frozen_types
 from ..formats.types import Array
 from ..indexing.fit import Quantiser
 from ..progress import progress
@@ -129,7 +130,7 @@ def _with_maps(packed: Array, targets: _Targets) -> FittedCodes:
     parts = [slice(start, start + _TOKENS_AT_A_TIME) for start in range(0, len(packed), _TOKENS_AT_A_TIME)]
 
     def signs(part: slice) -> torch.Tensor:
-        return torch.from_numpy(np.unpackbits(packed[part], axis=1)).float() * 2 - 1
+        return torch.from_numpy(frozen_types.signs(packed[part])).float()
 
     def over_tokens(term: Callable[[slice], torch.Tensor]) -> torch.Tensor:
         return sum((term(part).double() for part in parts), torch.zeros(()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from ..progress import progress
-from ..pytorch.loss import rows_at_a_time
+from ..pytorch.loss import floored_exp, rows_at_a_time
 from ..pytorch.model import LanguageModel
 
 _TOKENS_AT_A_TIME = 512
@@ -32,7 +32,7 @@ def measure_usage(model: LanguageModel, rows: torch.Tensor) -> Usage:
         hidden = model.hidden_from(embedded * model.input_scale).flatten(0, 1)
         at_hidden, step = [], rows_at_a_time(tokens, rows.device)
         for some, targets in zip(hidden.detach().split(step), batch[:, 1:].flatten().split(step), strict=True):
-            probabilities = model.logits(some).log_softmax(-1).clamp_(min=-50).exp_()
+            probabilities = floored_exp(model.logits(some).log_softmax(-1))
             predicted += probabilities.sum(0)
             if needs_gradient:
                 at_hidden.append(probabilities @ model.head_rows - model.head_rows[targets])

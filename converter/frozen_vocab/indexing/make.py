@@ -15,6 +15,7 @@ from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
 from ..formats.model_names import open_gguf
+from ..formats.shards import shard_with
 from ..inspection import design_of
 from ..machine import default_threads
 from ..progress import progress
@@ -72,7 +73,7 @@ def index(
 
             name, hidden_states = sampler.hidden_states(_HIDDEN_STATES, lambda share: advance(60 * share))
             bar.set_description("Fitting")
-            head = Head(next(shard for shard in shards if name in shard.tensors), name, tools)
+            head = Head(shard_with(shards, name), name, tools)
             tables = fit(head, hidden_states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
             if not (np.isfinite(tables.prior).all() and np.isfinite(tables.scale).all()):
                 raise FrozenVocabError(f"{source}: {name} holds values that are not finite.")

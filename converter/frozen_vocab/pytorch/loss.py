@@ -24,7 +24,7 @@ def summed_cross_entropy(
 
     def loss(rows: slice, log_probabilities: torch.Tensor, training: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
         chosen = log_probabilities.gather(1, wanted := targets[rows, None])
-        return -chosen.sum(), _exp(log_probabilities).scatter_(1, wanted, chosen.exp() - 1) if training else None
+        return -chosen.sum(), floored_exp(log_probabilities).scatter_(1, wanted, chosen.exp() - 1) if training else None
 
     return _ChunkedLoss.apply(queries, table, bias, loss, torch.is_grad_enabled())
 
@@ -36,13 +36,13 @@ def summed_divergence(
 
     def loss(rows: slice, log_probabilities: torch.Tensor, training: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
         wanted = teacher(rows).float().log_softmax(-1)
-        gaps, wanted = wanted - log_probabilities, _exp(wanted)
-        return gaps.mul_(wanted).sum(), _exp(log_probabilities).sub_(wanted) if training else None
+        gaps, wanted = wanted - log_probabilities, floored_exp(wanted)
+        return gaps.mul_(wanted).sum(), floored_exp(log_probabilities).sub_(wanted) if training else None
 
     return _ChunkedLoss.apply(queries, table, bias, loss, torch.is_grad_enabled())
 
 
-def _exp(log_probabilities: torch.Tensor) -> torch.Tensor:
+def floored_exp(log_probabilities: torch.Tensor) -> torch.Tensor:
     """In place. The floor keeps denormal numbers, which are very slow, out of the matmuls."""
     return log_probabilities.clamp_(min=-50).exp_()
 

@@ -80,9 +80,18 @@ class Plan:
             "vocabulary_size": len(self.vocabulary.tokens),
             "data": self.data_digest,
             "codes": self.table and hashlib.sha256(self.table.packed.tobytes()).hexdigest(),
-            **({"init": _digest(self.source)} if self.source else {}),
-            **({"teacher": self.teacher and _digest(self.teacher)} if self.source and not self.is_earlier_run else {}),
+            **self._source_digests(),
         }
+
+    def _source_digests(self) -> dict[str, str | None]:
+        if self.source is None:
+            return {}
+        init = _digest(self.source)
+        if self.is_earlier_run:
+            return {"init": init}
+        if self.teacher is self.source:
+            return {"init": init, "teacher": init}
+        return {"init": init, "teacher": _digest(self.teacher) if self.teacher else None}
 
 
 def _digest(checkpoint: Checkpoint) -> str:

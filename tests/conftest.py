@@ -8,7 +8,7 @@ from frozen_vocab.building.build import Build
 from safetensors.torch import save_file
 from support import real, tiny
 from support.commands import fv, run
-from support.ordinary import write_model
+from support.ordinary import WIDTH, tensors_of, write_model
 from support.sharing import filled_once
 
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -69,13 +69,13 @@ def real_gguf(shared):
 def indexed(shared, tools):
     """Gives a seeded model with its index beside it. Every matrix, the head too, has the type asked for."""
 
-    def make(architecture="llama", kind="F16"):
+    def make(architecture="llama", kind="F16", width=WIDTH):
         def fill(folder):
-            model = write_model(folder / "f16.gguf", architecture)
+            model = write_model(folder / "f16.gguf", architecture, tensors_of(architecture, width))
             run(tools / "llama-quantize", "--pure", "--output-tensor-type", kind, model, folder / "model.gguf", kind)
             index(folder / "model.gguf")
 
-        return shared(f"indexed-{architecture}-{kind}", fill) / "model.gguf"
+        return shared(f"indexed-{architecture}-{kind}-{width}", fill) / "model.gguf"
 
     return make
 

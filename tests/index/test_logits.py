@@ -28,10 +28,16 @@ def test_architectures(indexed, architecture):
     check(indexed(architecture), 1e-5)
 
 
-@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL", "Q3_K", "IQ4_XS"])
+@pytest.mark.parametrize("kind", ["F32", "BF16", "Q8_0", "Q5_0", "Q6_K", "Q4_0", "Q4_K", "IQ4_NL", "IQ4_XS"])
 @pytest.mark.slow
 def test_types(indexed, kind):
     check(indexed("llama", kind), 1e-4)
+
+
+@pytest.mark.slow
+def test_three_bit_rows(indexed):
+    """At the usual width they are hardly larger than their codes, and the runtime reads them whole."""
+    check(indexed("llama", "Q3_K", width=512), 1e-4)
 
 
 def test_a_tied_head(indexed):

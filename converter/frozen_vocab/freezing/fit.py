@@ -11,15 +11,14 @@ from ..formats.types import Array
 from ..indexing.fit import Quantiser
 from ..progress import progress
 from .search import CodeSearch, pack_codes, with_constant
+from .targets import TOKENS_AT_A_TIME, End, Targets, token_ranges
 from .usage import Usage
 
 _ROUNDS = 8
 _LIKELY_TOKENS, _OTHER_TOKENS = 8000, 8000  # that a round is fitted on
-_TOKENS_AT_A_TIME = 4096
-_FLATTENING = 0.7  # a token weighs as this power of its frequency, since other text has other frequencies
+_FLATTENING = 0.5  # a token weighs as this power of its frequency, since other text has other frequencies
 _UNSEEN_SHARE = 0.005
-_LENGTHENING = 1.15  # times the share of an axis that the codes lose
-_LEANING = 0.5  # it would be 1 for Gaussian hidden states, if no probability saturated
+_LEANING = 0.75  # it would be 1 for Gaussian hidden states, if no probability saturated
 
 
 @dataclass(frozen=True)
@@ -33,43 +32,17 @@ class FittedCodes:
 def fit_codes(embedding: torch.Tensor, head: torch.Tensor, usage: Usage, bits: int, seed: int) -> FittedCodes:
     """`head` is `embedding` itself in a tied model. The last bit is always +1, and carries the mean row."""
     weights = (usage.frequencies + _UNSEEN_SHARE / len(head)) ** _FLATTENING
-    targets = _Targets(embedding, head, usage, weights / weights.sum())
+    targets = Targets(embedding, head, usage, weights / weights.sum())
     order = usage.frequencies.argsort(descending=True, stable=True)
     likely, others = order[:_LIKELY_TOKENS], order[_LIKELY_TOKENS:]
     with progress(None, "Fitting", total=_ROUNDS * min(len(head), _LIKELY_TOKENS + _OTHER_TOKENS) + len(others)) as bar:
         coder, likely_codes = _learn_map(targets, likely, others, bits, torch.Generator().manual_seed(seed), bar.update)
         packed = np.empty((len(head), bits // 8), np.uint8)
         packed[likely] = pack_codes(coder.search.improve(likely_codes, targets.rows(likely) - coder.offset, sweeps=2))
-        for tokens in others.split(_TOKENS_AT_A_TIME) if len(others) else ():
+        for tokens in others.split(TOKENS_AT_A_TIME) if len(others) else ():
             packed[tokens] = pack_codes(coder.encode(targets.rows(tokens), sweeps=2))
             bar.update(len(tokens))
     return _with_maps(packed, targets)
-
-
-class _Targets:
-    """Each token's rows, in coordinates where a squared distance is about twice the KL that an error causes."""
-
-    def __init__(self, embedding: torch.Tensor, head: torch.Tensor, usage: Usage, weights: torch.Tensor) -> None:
-        self.embedding, self.head, self.weights = embedding, head, weights
-        self.mean_state = usage.hidden_states.mean(0)
-        self.at_output = _second_moment(usage.hidden_states - self.mean_state, 0.1)
-        lengths = usage.gradients.norm(dim=1, keepdim=True).clamp(min=1e-30)
-        at_input = _second_moment(usage.gradients * (lengths.quantile(0.99) / lengths).clamp(max=1), 0.2)
-        ends = (
-            [(head, at_input + self.at_output)]
-            if head is embedding
-            else [(embedding, at_input), (head, self.at_output)]
-        )
-        self._ends = [(rows, weights @ rows, torch.linalg.cholesky(metric.double()).float()) for rows, metric in ends]
-
-    def rows(self, tokens: torch.Tensor) -> torch.Tensor:
-        return torch.cat([(rows[tokens] - mean) @ root for rows, mean, root in self._ends], 1)
-
-
-def _second_moment(samples: torch.Tensor, doubt: float) -> torch.Tensor:
-    """Few samples understate the directions that they happened to miss, so it is drawn towards its diagonal."""
-    moment = samples.T @ samples / len(samples)
-    return (1 - doubt) * moment + doubt * torch.diag(moment.diagonal() + 1e-4 * moment.diagonal().mean() + 1e-20)
 
 
 @dataclass(frozen=True)
@@ -82,7 +55,7 @@ class _Coder:
 
 
 def _learn_map(
-    targets: _Targets,
+    targets: Targets,
     likely: torch.Tensor,
     others: torch.Tensor,
     bits: int,
@@ -96,7 +69,7 @@ def _learn_map(
         rows = targets.rows(torch.cat([likely, drawn]))
         weights = torch.cat([targets.weights[likely], targets.weights[drawn] * len(others) / max(len(drawn), 1)])
         coder = coder or _scalar_quantiser(rows, weights, bits - 1)
-        codes = torch.cat([coder.encode(some, sweeps=1) for some in rows.split(_TOKENS_AT_A_TIME)], 1)
+        codes = torch.cat([coder.encode(some, sweeps=1) for some in rows.split(TOKENS_AT_A_TIME)], 1)
         errors = coder.search.errors(codes, rows - coder.offset)
         if kept is not None:
             own = rows[: len(likely)] - coder.offset
@@ -126,37 +99,33 @@ def _solve(gram: torch.Tensor, cross: torch.Tensor) -> torch.Tensor:
     return torch.linalg.solve(gram.double() + 1e-4 * torch.eye(len(gram)), cross.double()).float()
 
 
-def _with_maps(packed: Array, targets: _Targets) -> FittedCodes:
-    parts = [slice(start, start + _TOKENS_AT_A_TIME) for start in range(0, len(packed), _TOKENS_AT_A_TIME)]
+def _with_maps(packed: Array, targets: Targets) -> FittedCodes:
+    parts = token_ranges(len(packed))
 
     def signs(part: slice) -> torch.Tensor:
         return torch.from_numpy(frozen_types.signs(packed[part])).float()
 
-    def over_tokens(term: Callable[[slice], torch.Tensor]) -> torch.Tensor:
-        return sum((term(part).double() for part in parts), torch.zeros(()))
+    def moment_with(rows: Callable[[slice], torch.Tensor]) -> torch.Tensor:
+        return sum((((signs(part).T * targets.weights[part]) @ rows(part)).double() for part in parts), torch.zeros(()))
 
-    gram = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ signs(part))
+    gram = moment_with(signs)
 
-    def map_onto(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def map_onto(end: End) -> torch.Tensor:
         """Least squares shortens the rows, most along the axes that got few bits. A confident prediction rests on
-        just those, so each axis is lengthened again, though that adds noise."""
-        mean = targets.weights @ rows
-        cross = over_tokens(lambda part: (signs(part).T * targets.weights[part]) @ (rows[part] - mean))
-        moment = over_tokens(lambda part: ((rows[part] - mean).T * targets.weights[part]) @ (rows[part] - mean))
-        solved, identity = _solve(gram, cross), torch.eye(len(mean))
-        kept = torch.linalg.solve(
-            moment + (1e-6 * moment.trace() / len(mean) + 1e-30) * identity, cross.T @ solved.double()
-        )
-        return solved @ (identity + _LENGTHENING * (identity - kept.float())), mean
+        just those, so each axis is lengthened by the share that it lost, though that adds noise."""
+        cross, identity = moment_with(end.centred), torch.eye(len(end.mean))
+        solved, ridge = _solve(gram, cross), 1e-6 * end.covariance.diagonal().mean() + 1e-30
+        kept = torch.linalg.solve(end.covariance + ridge * identity, cross.T @ solved.double())
+        return solved @ (2 * identity - kept.float())
 
-    input_map, mean_row = map_onto(targets.embedding)
-    is_tied = targets.head is targets.embedding
-    output_map, mean_head = (input_map.clone(), mean_row) if is_tied else map_onto(targets.head)
-    input_map[-1] += mean_row
+    embedding, head = targets.ends[0], targets.ends[-1]
+    input_map = map_onto(embedding)
+    output_map = input_map.clone() if head is embedding else map_onto(head)
+    input_map[-1] += embedding.mean
 
     def prior(part: slice) -> torch.Tensor:
         """It cancels a row's error at the hidden states where its token is likely, which lean towards that row."""
-        rows = targets.head[part] - mean_head
+        rows = head.centred(part)
         states = targets.mean_state + _LEANING * rows @ targets.at_output
         return ((rows - signs(part) @ output_map) * states).sum(1)
 

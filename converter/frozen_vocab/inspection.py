@@ -2,7 +2,9 @@
 
 import collections
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -11,13 +13,15 @@ from .errors import FrozenVocabError, reading
 from .formats import index_file, prior
 from .formats.frozen_types import FV_CODE, Ternary, signs
 from .formats.gguf_file import GgufFile
+from .formats.hub_header import HubHeader
 from .formats.index_file import IndexInfo
 from .formats.kernel_types import BODIES, kernels_for
-from .formats.model_names import open_gguf
-from .formats.shards import shard_with
+from .formats.model_names import fetch_found, find_gguf, open_gguf
+from .formats.shards import open_shards, shard_names, shard_with
 from .formats.types import ARCHITECTURE, MATRICES, Array
 from .indexing.places import find_index
 from .indexing.saving import expected_saving
+from .location import HubPath
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,15 @@ def part_of(name: str) -> str:
 
 
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
-    """Describes a GGUF. Tensors are read only to see whether its index, if it has one, fits."""
-    shards = open_gguf(model)
+    """Describes a GGUF from its header, and downloads no model. Tensors are read only to see whether an index fits."""
+    found = find_gguf(model)
+    if isinstance(found, HubPath) and not found.is_downloaded():
+        return _describe(str(found), [HubHeader(found.parent / name) for name in shard_names(found.name)], None)
+    shards = open_shards(GgufFile(fetch_found(found)))
+    return _describe(str(shards[0].path), shards, None if design_of(shards[0]).has_codes else find_index(shards))
+
+
+def _describe(path: str, shards: Sequence[GgufFile], index_path: Path | None) -> ModelInfo:
     file = shards[0]
     tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for s in shards for name, t in s.tensors.items())
     parts: collections.Counter[str] = collections.Counter()
@@ -86,15 +97,14 @@ def inspect(model: str | os.PathLike[str]) -> ModelInfo:
         if part_of(tensor.name) == "body":
             body_types[tensor.type] += tensor.size
     parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
-    size = sum(shard.path.stat().st_size for shard in shards)
+    size = sum(shard.size for shard in shards)
     parts["header"] = size - parts.total()
     design = design_of(file)
     body_type = body_types.most_common(1)[0][0] if body_types else "none"
     only_looked_up = "token_embd.weight" if any(t.name == "output.weight" for t in tensors) else None
     multiplied = {t.type for t in tensors if len(t.shape) > 1 and t.name != only_looked_up}
-    index_path = None if design.has_codes else find_index(shards)
     return ModelInfo(
-        path=str(file.path),
+        path=path,
         name=file.metadata.get("general.name"),
         license=file.metadata.get("general.license"),
         source_url=file.metadata.get("general.source.repo_url"),

@@ -92,6 +92,23 @@ class HubPath:
         with _hub_errors(self.repository, self.revision):
             return Path(huggingface_hub.hf_hub_download(self.repository, str(self.path), revision=self.revision))
 
+    def is_downloaded(self) -> bool:
+        import huggingface_hub
+
+        cached = huggingface_hub.try_to_load_from_cache(self.repository, str(self.path), revision=self.revision)
+        return bool(self.snapshot) or isinstance(cached, str)
+
+    def read_start(self, length: int) -> tuple[bytes, int]:
+        """Its first bytes, and the size of the whole. Nothing is kept."""
+        import huggingface_hub
+
+        files = huggingface_hub.HfFileSystem(skip_instance_cache=True)
+        with (
+            _hub_errors(self.repository, self.revision),
+            files.open(f"{self.repository}/{self.path}", revision=self.revision, cache_type="none") as file,
+        ):
+            return file.read(length), file.size
+
 
 Location = LocalPath | HubPath
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from frozen_vocab import FrozenVocabError
 from frozen_vocab.corpus import tokens
+from frozen_vocab.corpus.rows import read_streams
 from frozen_vocab.location import locate
 from frozen_vocab.tokenizer.pipeline import build_tokenizer
 from frozen_vocab.tokenizer.read import read_tokenizer
-from frozen_vocab.training.rows import read_streams
 from support.commands import peak_megabytes
 from support.tiny import MIXED_TEXTS, PROSE, TOKENS, byte_level_json, sentencepiece_model
 from tokenizers import Tokenizer

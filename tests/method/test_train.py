@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import torch
 from frozen_vocab import inspect
+from frozen_vocab.corpus.rows import Rows
 from frozen_vocab.formats.prior import from_counts
-from frozen_vocab.training.rows import Rows
 from frozen_vocab.training.run_folder import RunFolder
 from safetensors.numpy import load_file, save_file
 from support.commands import FV, attempt, fv, refusal

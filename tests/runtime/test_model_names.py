@@ -8,6 +8,7 @@ from frozen_vocab import FrozenVocabError, inspect
 from frozen_vocab.formats.model_names import find_gguf
 from support.commands import FV, fv, refusal, run
 from support.hub import serving_hub
+from support.ordinary import tensors_of, write_model
 
 GREEDY = ["-n", 12, "--temp", 0, "--ignore-eos"]
 PUBLISHED = ["m-F16.gguf", "m-BF16.gguf", "m.q4_k.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "mmproj-F16.gguf"]
@@ -70,6 +71,20 @@ def test_a_model_on_the_hub(repository, tiny_gguf, name, arm):
     assert found == run(*FV, "run", tiny_gguf(arm), "a", *GREEDY).stdout
     assert {file.startswith("F16/") for file in hub.fetched} == {arm == "A"}
     assert "mmproj-F16.gguf" not in hub.fetched
+
+
+def test_inspecting_downloads_no_model(repository):
+    long = write_model(repository / "long.gguf", tensors=tensors_of("llama", width=32, tokens=150_000))
+    with serving_hub(repository) as hub:
+        for name, local in (("lab/m:F16", repository / "F16"), ("hf://lab/m/long.gguf", long)):
+            found = json.loads(run(*FV, "inspect", name, "--json", env=hub.environment).stdout)
+            assert found.pop("path").startswith("hf://lab/m/")
+            assert found.items() < json.loads(fv("inspect", local, "--json").stdout).items()
+        assert [size for name, size in hub.parts if name == "long.gguf"] == [2 << 20, 16 << 20]
+        (repository / "cut.gguf").write_bytes(long.read_bytes()[: 3 << 20])
+        for name, words in (("cut.gguf", "cut short"), ("mmproj-F16.gguf", "not a GGUF")):
+            assert words in run(*FV, "inspect", f"hf://lab/m/{name}", env=hub.environment, check=False).stderr
+    assert not hub.fetched
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import json
 import os
+import re
 import threading
 
 
@@ -21,17 +22,19 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if path.startswith("/api/") and "/tree/" not in path:
             return self.answer(200, json.dumps({"id": "lab/model", "sha": self.server.commit}).encode())
         if "/tree/" in path:
-            files = [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
-            return self.answer(
-                200, json.dumps([{"type": "file", "path": n, "size": 1, "oid": "0"} for n in files]).encode()
-            )
+            sizes = {str(file.relative_to(root)): file.stat().st_size for file in root.rglob("*") if file.is_file()}
+            listing = [{"type": "file", "path": name, "size": size, "oid": "0"} for name, size in sizes.items()]
+            return self.answer(200, json.dumps(listing).encode())
         if "/lab/gated" in path:
             return self.answer(403, b"{}", {"X-Error-Code": "GatedRepo"})
         name = path.partition("/resolve/")[2].partition("/")[2]
         if not (root / name).is_file():
             return self.answer(404, b"{}")
-        self.server.fetched.add(name)
         data = (root / name).read_bytes()
+        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            self.server.parts.append((name, len(data := data[int(part[1]) : int(part[2]) + 1])))
+            return self.answer(206, data)
+        self.server.fetched.add(name)
         self.answer(200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": self.server.commit})
 
     do_HEAD = do_GET
@@ -48,7 +51,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def serving_hub(root):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.fetched, server.paths, server.is_failing = root, set(), set(), False
-        server.commit = "a" * 40
+        server.commit, server.parts = "a" * 40, []
         server.environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(root.parent / "cache"),

@@ -37,21 +37,26 @@ class StoredTensor:
 class GgufFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.metadata: dict[str, Any] = {}
-        self.metadata_sizes: dict[str, int] = {}
-        self.tensors: dict[str, StoredTensor] = {}
         check_gguf(path)
         with (
             reading(path, "a GGUF"),
             path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as self._bytes,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
-            self._read_header()
+            self._parse(data, len(data))
+
+    def _parse(self, start: bytes | mmap.mmap, size: int) -> None:
+        """Raises struct.error if `start` ends within the header."""
+        self._bytes, self.size = start, size
+        self.metadata: dict[str, Any] = {}
+        self.metadata_sizes: dict[str, int] = {}
+        self.tensors: dict[str, StoredTensor] = {}
+        self._read_header()
         self.architecture = str(self.metadata.get("general.architecture"))
         self.is_ours = self.architecture in (ARCHITECTURE, PAPER_ARCHITECTURE)
         if self.is_ours and self.value("format_version") != FORMAT_VERSION:
             raise FrozenVocabError(
-                f"{path} has format version {self.value('format_version')}, and this release reads "
+                f"{self.path} has format version {self.value('format_version')}, and this release reads "
                 f"{FORMAT_VERSION}. Upgrade frozen-vocab."
             )
 
@@ -99,7 +104,7 @@ class GgufFile:
         alignment = self.metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
         self._data_start = round_up(self._at, alignment)
         self._relabel_early_bonsai(alignment)
-        if any(self._data_start + t.offset + t.size > len(self._bytes) for t in self.tensors.values()):
+        if any(self._data_start + t.offset + t.size > self.size for t in self.tensors.values()):
             raise ValueError("its tensors run past the end of the file")
 
     def _relabel_early_bonsai(self, alignment: int) -> None:

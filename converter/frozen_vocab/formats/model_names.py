@@ -24,7 +24,10 @@ def open_gguf(model: StrPath) -> list[GgufFile]:
 
 def fetch_gguf(model: StrPath) -> Path:
     """The model's first part. The others are fetched too, and so is an index that is published beside it."""
-    file = find_gguf(model)
+    return fetch_found(find_gguf(model))
+
+
+def fetch_found(file: Location) -> Path:
     for name in [*shard_names(file.name)[1:], *([] if os.environ.get("FV_INDEX") else [file.name + SUFFIX])]:
         if (file.parent / name).is_file():
             (file.parent / name).fetch()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..building.build import Build
+from ..corpus.rows import Rows, read_streams
 from ..corpus.tokens import encode_document
 from ..errors import FrozenVocabError
 from ..formats.types import Array
@@ -16,7 +17,6 @@ from ..runtime.server import Server, serving
 from ..runtime.tools import failure
 from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
-from ..training.rows import Rows, read_streams
 
 ROW_TOKENS = 128
 _FEWEST_ROWS = 8

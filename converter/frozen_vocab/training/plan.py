@@ -14,6 +14,7 @@ from ..checkpoint.load import Hints
 from ..checkpoint.model import HEAD, Checkpoint
 from ..checkpoint.table import CodeTable, read_table
 from ..corpus.held_out import read_held_out
+from ..corpus.rows import Rows, hold_out, read_streams
 from ..corpus.tokens import encode_document
 from ..design.config import BodyConfig, parse_config
 from ..design.design import ARMS, Design
@@ -27,7 +28,6 @@ from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.read import locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
 from .presets import PRESETS, RELATIVE_RATES, default_learning_rate
-from .rows import Rows, hold_out, read_streams
 from .sources import choose_teacher, open_source, projected_table, table_for
 
 

@@ -9,13 +9,13 @@ from accelerate.utils import broadcast_object_list
 
 from ..checkpoint.model import EMBEDDING, HEAD, Checkpoint
 from ..checkpoint.table import CodeTable
+from ..corpus.rows import Rows
 from ..formats import prior as prior_format
 from ..formats.types import Array
 from ..freezing.frozen import SAMPLE_TOKENS, with_fitted_codes
 from ..freezing.texts import ROW_TOKENS, as_prompts
 from ..pytorch.model import LanguageModel, fill_weights
 from .plan import Plan
-from .rows import Rows
 from .ternary_start import fit_ternary_body, fit_ternary_scales
 
 _ROWS_AT_A_TIME = 8192

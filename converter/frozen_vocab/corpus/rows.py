@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..corpus.documents import data_files
-from ..corpus.tokens import Encoder, chunks_of, encode_file, gathered, read_shard
 from ..errors import FrozenVocabError
 from ..formats.types import Array
 from ..progress import progress
+from .documents import data_files
+from .tokens import Encoder, chunks_of, encode_file, gathered, read_shard
 
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 65_536

@@ -1,0 +1,26 @@
+"""Reads the header of a GGUF that stays on the Hub."""
+
+import contextlib
+import struct
+from pathlib import Path
+
+from ..errors import FrozenVocabError, reading
+from ..location import HubPath
+from .gguf_file import GgufFile
+
+_TRIED_BYTES = (2 << 20, 16 << 20, 128 << 20)  # a header does not state its length
+
+
+class HubHeader(GgufFile):
+    """Its tensors are listed, and cannot be read."""
+
+    def __init__(self, file: HubPath) -> None:
+        self.path = Path(file.name)
+        for length in _TRIED_BYTES:
+            start, size = file.read_start(length)
+            if not start.startswith(b"GGUF"):
+                raise FrozenVocabError(f"{file} is not a GGUF file. Checkpoints go through fv-convert first.")
+            with reading(file, "a GGUF"), contextlib.suppress(*([struct.error] if length < size else [])):
+                self._parse(start, size)
+                return
+        raise FrozenVocabError(f"The header of {file} is damaged, or longer than {_TRIED_BYTES[-1] >> 20} MiB.")

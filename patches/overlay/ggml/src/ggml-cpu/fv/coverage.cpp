@@ -132,6 +132,9 @@ const char * ggml_fv_kernel_name() {
 }
 
 bool ggml_fv_needs_no_repack(const ggml_tensor * weights) {
-    // ggml's repacked kernels use Arm's int8 matrix instructions, which ours do not.
-    return !ggml_cpu_has_matmul_int8() && fv::format_for(weights->type, weights->ne[0], weights->ne[1]) >= 0;
+    // On Arm, ggml's repacked kernels take fewer instructions than ours, which transpose as they read. Its Q1_0 does so
+    // only with the int8 matrix instructions.
+    const bool is_quicker_repacked =
+        weights->type == GGML_TYPE_Q1_0 ? ggml_cpu_has_matmul_int8() : ggml_cpu_has_dotprod();
+    return !is_quicker_repacked && fv::format_for(weights->type, weights->ne[0], weights->ne[1]) >= 0;
 }

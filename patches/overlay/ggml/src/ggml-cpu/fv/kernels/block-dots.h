@@ -30,6 +30,7 @@ struct byte_dots {
 };
 
 // Weights of a whole byte would overflow that, so they and the inputs are widened, and a step takes two of each.
+// A weight lies in the upper byte of its word, which spares the shifts that would extend its sign.
 struct word_dots {
     using value = int16_t;
     using sums  = i32v;
@@ -39,7 +40,7 @@ struct word_dots {
     static int32_t offset(int first_half, int second_half) { return first_half + second_half; }
 
     static FV_INLINE sums start(int32_t offset) { return offset + i32v{}; }
-    static FV_INLINE i32v total(sums of) { return of; }
+    static FV_INLINE i32v total(sums of) { return of >> 8; }
 
     static FV_INLINE void add(sums & to, u8v weights, u8v values) {
         to += multiply_words(i16v(weights), i16v(values));
@@ -95,6 +96,8 @@ template <class DOTS_, int COLS_, int GROUPS_, bool HAS_BIAS_, bool HAS_MINIMUMS
         FV_INLINE u8v at_step(size_t index) const {
             return splat_quad(reinterpret_cast<const int8_t *>(values) + 4 * index);
         }
+
+        FV_INLINE u8v at_four_steps(size_t first) const { return repeat_sixteen(values + STEP_COLS * first); }
 
         FV_INLINE typename dots::sums start(int group) const { return dots::start(HAS_BIAS ? offsets[group] : 0); }
     };

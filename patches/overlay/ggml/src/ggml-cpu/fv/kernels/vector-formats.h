@@ -72,12 +72,12 @@ struct byte_weights {
 
     static constexpr int BIAS          = DOT_TAKES_ANY_BYTE ? 128 : 0;
     static constexpr int INTERLEAVE    = 4 / layout::STEP_COLS;
-    static constexpr int UNIFORM_STEPS = 0;
+    static constexpr int UNIFORM_STEPS = layout::STEPS;
 
     template <class Sink> static FV_INLINE void give(Sink & to, int quad, u8v bytes) {
         if constexpr (layout::STEP_COLS == 2) {
-            to.step(quad, u8v(i16v(u16v(bytes) << 8) >> 8));
-            to.step(8 + quad, u8v(i16v(bytes) >> 8));
+            to.step(quad, u8v(u16v(bytes) << 8));
+            to.step(8 + quad, u8v(u16v(bytes) & 0xff00));
         } else {
             to.step(quad, bytes ^ uint8_t(BIAS));
         }
@@ -92,7 +92,7 @@ template <> struct format<FV_Q8_0> : byte_weights {
         FV_UNROLL
         for (int piece = 0; piece < 2; ++piece) {
             u8v bytes[4];
-            rows.read(2 + 16 * piece, bytes);
+            rows.read_uniform(2 + 16 * piece, bytes);
             FV_UNROLL
             for (int i = 0; i < 4; ++i) {
                 give(to, 4 * piece + i, bytes[i]);
@@ -104,7 +104,7 @@ template <> struct format<FV_Q8_0> : byte_weights {
 // Sixteen bytes whose low nibbles come first. Calls use(quad, nibbles).
 template <class F> FV_INLINE void each_nibble_quad(block_rows rows, int offset, F use) {
     u8v bytes[4];
-    rows.read(offset, bytes);
+    rows.read_uniform(offset, bytes);
     FV_UNROLL
     for (int i = 0; i < 8; ++i) {
         use(i / 2 + i % 2 * 4, nibbles(bytes[i / 2], i % 2));

@@ -41,10 +41,13 @@ template <fv_type TYPE, int INPUTS> class multiplying_sink {
 
     // Untransposed weights share each load of the input four ways, and have a chain of sums for each of the four.
     // Any other steps have the last chain, or take turns at two.
-    static constexpr int UNIFORM_STEPS = format<TYPE>::UNIFORM_STEPS;
+    // Transposing the sums costs as much for each input as a short block's weights do for all.
+    static constexpr int UNIFORM_STEPS = layout::COLS > 32 || INPUTS == 1 ? format<TYPE>::UNIFORM_STEPS : 0;
     static constexpr int CHAINS = UNIFORM_STEPS ? 5 : layout::GROUP_STEPS > 8 && INPUTS == 1 ? layout::dots::CHAINS : 1;
 
   public:
+    static constexpr bool FOLDS = UNIFORM_STEPS > 0;
+
     FV_INLINE multiplying_sink(prefetcher<TYPE> share, const uint8_t * first_input, size_t input_stride)
         : ahead(share), inputs(first_input), stride(input_stride) {
         FV_UNROLL
@@ -70,7 +73,7 @@ template <fv_type TYPE, int INPUTS> class multiplying_sink {
                 }
             }
             if (index < UNIFORM_STEPS) {
-                layout::dots::add(own[index % 4], weights, repeat_sixteen(x(t).values + index / 4 * 16));
+                layout::dots::add(own[index % 4], weights, x(t).at_four_steps(index / 4 * 4));
             } else {
                 layout::dots::add(own[UNIFORM_STEPS ? 4 : (index + index / 4) % CHAINS], weights, x(t).at_step(index));
             }
@@ -120,7 +123,7 @@ template <fv_type TYPE, int INPUTS> FV_OUT_OF_LINE void multiply_directly(const 
             const uint8_t * inputs = task.inputs + b * sizeof(typename format<TYPE>::layout::input);
 
             multiplying_sink<TYPE, INPUTS> sink({rows, LANES * task.row_stride, b}, inputs, task.input_stride);
-            format<TYPE>::unpack({rows + size_t(b) * FV_BYTES<TYPE>, task.row_stride, true}, sink);
+            format<TYPE>::unpack({rows + size_t(b) * FV_BYTES<TYPE>, task.row_stride, sink.FOLDS}, sink);
             FV_UNROLL
             for (int t = 0; t < INPUTS; ++t) {
                 sums[t] = sink.added_to(sums[t], t);

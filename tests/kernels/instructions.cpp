@@ -10,26 +10,42 @@ using row_dot = void(int n, float * s, size_t bs, const void * x, size_t bx, con
 using packed  = void(int n, float * s, size_t bs, const void * x, const void * y, int n_inputs, int n_rows);
 
 extern "C" {
-row_dot ggml_vec_dot_q2_0_q8_0, ggml_vec_dot_tq1_0_q8_K, ggml_vec_dot_tq2_0_q8_K;
-packed  ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0; // stock repacks this type
+row_dot ggml_vec_dot_q5_0_q8_0, ggml_vec_dot_q2_0_q8_0, ggml_vec_dot_tq1_0_q8_K, ggml_vec_dot_tq2_0_q8_K;
+packed  ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0, ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0,
+    ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0, ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K,
+    ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K, ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K,
+    ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0;
 }
 extern const fv_kernels fv_kernels_neondot;
 
 constexpr int ROWS = 32, COLS = 2048, MOST_INPUTS = 32;
 
-alignas(FV_LINE) static uint8_t weights[ROWS * COLS], inputs[MOST_INPUTS * 4 * COLS], scratch[FV_MATMUL_SCRATCH_BYTES];
+alignas(FV_LINE) static uint8_t weights[2 * ROWS * COLS], inputs[MOST_INPUTS * 4 * COLS],
+    scratch[FV_MATMUL_SCRATCH_BYTES];
 static float outputs[MOST_INPUTS * ROWS];
 
 static void with_stock(int type, int n_inputs) {
-    if (type == FV_Q1_0) {
-        packed * multiply = n_inputs == 1 ? ggml_gemv_q1_0_4x4_q8_0 : ggml_gemm_q1_0_4x4_q8_0;
-        return multiply(COLS, outputs, ROWS, weights, inputs, n_inputs, ROWS);
-    }
-    row_dot * dot = type == FV_Q2_0    ? ggml_vec_dot_q2_0_q8_0
-                    : type == FV_TQ1_0 ? ggml_vec_dot_tq1_0_q8_K
-                                       : ggml_vec_dot_tq2_0_q8_K;
-    for (int i = 0; i < n_inputs * ROWS; ++i) {
-        dot(COLS, outputs + i, 0, weights, 0, inputs, 0, 1);
+    const auto repacked = [&](packed * gemv, packed * gemm) {
+        (n_inputs == 1 ? gemv : gemm)(COLS, outputs, ROWS, weights, inputs, n_inputs, ROWS);
+    };
+    const auto by_rows = [&](row_dot * dot) {
+        for (int i = 0; i < n_inputs * ROWS; ++i) {
+            dot(COLS, outputs + i, 0, weights, 0, inputs, 0, 1);
+        }
+    };
+    switch (type) {
+    case FV_Q8_0: return repacked(ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0);
+    case FV_Q4_0: return repacked(ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0);
+    case FV_IQ4_NL: return repacked(ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0);
+    case FV_Q6_K: return repacked(ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K);
+    case FV_Q5_K: return repacked(ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K);
+    case FV_Q4_K: return repacked(ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K);
+    case FV_Q1_0: return repacked(ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0);
+    case FV_Q5_0: return by_rows(ggml_vec_dot_q5_0_q8_0);
+    case FV_Q2_0: return by_rows(ggml_vec_dot_q2_0_q8_0);
+    case FV_TQ1_0: return by_rows(ggml_vec_dot_tq1_0_q8_K);
+    case FV_TQ2_0: return by_rows(ggml_vec_dot_tq2_0_q8_K);
+    default: std::abort();
     }
 }
 

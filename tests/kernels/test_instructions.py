@@ -1,5 +1,6 @@
 """Arm is not timed, so its kernels are held to stock's count of instructions. `pytest -s` prints the table."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from support.kernels import KERNELS
 
 pytestmark = pytest.mark.platforms
 
-TYPES = {"Q1_0": 41, "Q2_0": 42, "TQ1_0": 34, "TQ2_0": 35}
+OURS = {"Q1_0": 41, "Q2_0": 42, "TQ1_0": 34, "TQ2_0": 35, "Q5_0": 6}
+LEFT_TO_GGML = {"Q8_0": 8, "Q4_0": 2, "IQ4_NL": 20, "Q6_K": 14, "Q5_K": 13, "Q4_K": 12}
 WEIGHTS = 32 * 2048
 
 
@@ -19,22 +21,34 @@ def program(stock_tools, tmp_path_factory):
     flags += [f"-I{path}" for path in (KERNELS, ggml / "include", ggml / "src", ggml / "src/ggml-cpu")]
     run("aarch64-linux-gnu-gcc", *flags, "-c", ggml / "src/ggml-cpu/arch/arm/quants.c", "-o", folder / "quants.o")
     sources = [Path(__file__).with_name("instructions.cpp"), ggml / "src/ggml-cpu/arch/arm/repack.cpp"]
-    sources += [KERNELS / f"{name}.cpp" for name in ("neondot", "scalar", "codes")]
+    run("aarch64-linux-gnu-g++", *flags, "-fno-schedule-insns", "-c", KERNELS / "neondot.cpp", "-o", folder / "ours.o")
+    sources += [KERNELS / "scalar.cpp", KERNELS / "codes.cpp", folder / "ours.o"]
     linking = ["-static", "-Wl,--gc-sections", "-o", folder / "instructions"]
     run("aarch64-linux-gnu-g++", "-std=c++17", *flags, *sources, folder / "quants.o", *linking)
     return folder / "instructions"
 
 
-@pytest.mark.parametrize("inputs", [1, 32])
-@pytest.mark.parametrize("kind", TYPES)
-def test_instructions_beside_stocks(program, monkeypatch, kind, inputs):
-    monkeypatch.setenv("QEMU_SINGLESTEP", "1")  # so that the log has a line for each instruction
+def ours_and_stock(program, kind, inputs):
+    """Instructions for 1,000 multiply-adds."""
+    environment = os.environ | {"QEMU_SINGLESTEP": "1"}  # so that the log has a line for each instruction
 
     def count(kernel):
-        log = run("qemu-aarch64", "-cpu", "max", "-d", "exec,nochain", program, TYPES[kind], inputs, kernel).stderr
-        return log.count("\n")
+        command = ["qemu-aarch64", "-cpu", "max", "-d", "exec,nochain", program, (OURS | LEFT_TO_GGML)[kind], inputs]
+        return run(*command, kernel, env=environment).stderr.count("\n")
 
-    stock, ours = ((count(kernel) - count("neither")) * 1000 / WEIGHTS / inputs for kernel in ("stock", "ours"))
-    print(f"\n{kind}, {inputs} inputs: {ours:.0f} instructions for 1,000 multiply-adds, and stock {stock:.0f}")
-    # Stock's repacked kernel is ahead on batches of Q1_0, as docs/performance.md says. The gap must not grow.
-    assert 1000 / 16 <= ours < stock * (1.4 if (kind, inputs) == ("Q1_0", 32) else 1)
+    ours, stock = ((count(kernel) - count("neither")) * 1000 / WEIGHTS / inputs for kernel in ("ours", "stock"))
+    print(f"\n{kind}, {inputs} inputs: ours {ours:.0f}, stock {stock:.0f}")
+    assert min(ours, stock) >= 1000 / 16
+    return ours, stock
+
+
+@pytest.mark.parametrize("inputs", [1, 32])
+@pytest.mark.parametrize("kind", OURS)
+def test_ours_take_fewer(program, kind, inputs):
+    ours, stock = ours_and_stock(program, kind, inputs)
+    assert ours < stock
+
+
+@pytest.mark.parametrize("kind", LEFT_TO_GGML)
+def test_stock_is_ahead_on_what_is_left_to_it(program, kind):
+    assert any(stock < ours for ours, stock in [ours_and_stock(program, kind, inputs) for inputs in (1, 32)])

@@ -14,7 +14,9 @@ from frozen_vocab.building.series import Series
 from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, rms_error
 from support.commands import run
+from support.indexed import divergences
 from support.kernels import native_variants
+from support.ordinary import write_model
 from support.tiny import TOKENS
 
 pytestmark = pytest.mark.platforms
@@ -22,6 +24,7 @@ pytestmark = pytest.mark.platforms
 ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests/golden/1"
 LOGITS = np.load(GOLDEN / "logits.npz")
+QEMU_ARM = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu"]
 
 
 def assert_golden(tools):
@@ -61,6 +64,18 @@ def test_from_the_wheel_to_an_answer_with_no_compiler(light, bundled, tmp_path):
     assert "code index: using" in result.stderr
 
 
+def test_the_light_wheel_generates_from_python_and_has_the_chat_page(light, tmp_path):
+    script = f"""
+import frozen_vocab, urllib.request as web
+with frozen_vocab.serve({str(GOLDEN / "C-2bit.gguf")!r}, "--grammar", 'root ::= "a word"') as server:
+    print(server.complete("A"))
+    request = web.Request(server.url.removesuffix("v1"), headers={{"Accept-Encoding": "gzip"}})
+    print(web.urlopen(request).headers.get_content_type())
+"""
+    environment = os.environ | {"PATH": str(light / "bin"), "FV_CACHE": "/proc/none", "NO_PROXY": "*"}
+    assert run("python", "-c", script, cwd=tmp_path, env=environment).stdout == "a word\ntext/html\n"
+
+
 def test_the_full_wheel_only_depends():
     (wheel,) = (ROOT / "dist").glob("frozen_vocab-*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -97,12 +112,36 @@ def test_clang(tiny_folder, tmp_path, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a53", "max"])
-def test_aarch64(tmp_path, cpu):
+@pytest.fixture(scope="module")
+def arm_tools():
     options = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DGGML_NATIVE=OFF"]
     options += ["-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc", "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++"]
-    tools = Build(options=options, targets=["fv-probe"]).ensure()
-    assert_golden(emulated(tmp_path, tools, "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu))
+    options += ["-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON", "-DFV_CPU_VARIANTS=^armv8.(0_1|2_1)$"]
+    return Build(options=options, targets=["fv-probe"]).ensure()
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76"])
+def test_aarch64(arm_tools, tmp_path, cpu):
+    assert_golden(emulated(tmp_path, arm_tools, *QEMU_ARM, cpu))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kind", "is_repacked"),
+    [
+        ("cortex-a53", "Q4_K", False),
+        ("cortex-a76", "Q4_K", True),
+        ("cortex-a76", "Q8_0", True),
+        ("cortex-a76", "Q1_0", False),
+    ],
+)
+def test_arm_leaves_ggml_the_types_that_it_is_quicker_at(tools, arm_tools, tmp_path, cpu, kind, is_repacked):
+    run(tools / "llama-quantize", "--pure", write_model(tmp_path / "f16.gguf"), model := tmp_path / "model.gguf", kind)
+    folder, ids = emulated(tmp_path, arm_tools, *QEMU_ARM, cpu), random_tokens(6, TOKENS)
+    assert divergences(llama_logits(model, ids, tools=folder), llama_logits(model, ids)).mean() < 0.01
+    tree, source = arm_tools.parents[1] / "src", Path(__file__).with_name("load.cpp")
+    flags = [f"-I{tree}/include", f"-I{tree}/ggml/include", f"-L{arm_tools}", f"-Wl,-rpath,{arm_tools}", "-lllama"]
+    run("aarch64-linux-gnu-g++", source, *flags, "-o", tmp_path / "load")
+    assert ("CPU_REPACK model buffer" in run(*QEMU_ARM, cpu, tmp_path / "load", model).stderr) == is_repacked
 
 
 def test_our_code_compiles_for_windows(tools, tmp_path):

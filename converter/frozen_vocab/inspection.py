@@ -34,7 +34,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    path: str
+    path: str  # an hf:// address, for a model that has not been downloaded
     name: str | None
     license: str | None
     source_url: str | None

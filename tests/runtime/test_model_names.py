@@ -93,6 +93,7 @@ def test_every_command_takes_such_a_name(repository, tiny_folder, tmp_path):
     with serving_hub(repository) as hub:
 
         def ours(*words, **options):
+            shutil.rmtree(hub.environment["HF_HOME"], ignore_errors=True)  # so that each must fetch what it needs
             return run(*FV, *words, env=hub.environment, cwd=tmp_path, **options)
 
         assert json.loads(ours("inspect", "hf://lab/m:F16", "--json").stdout)["arm"] == "A"

@@ -134,7 +134,7 @@ def compare(
     draft: str | None = None,
 ) -> dict[str, Any]:
     """With no paths, it compares the seeded models of `suite`. `others` are further builds of llama.cpp."""
-    infos, patched = list(map(inspect, paths)), Build()
+    infos, patched = [inspect(fetch_gguf(path)) for path in paths], Build()
     draft_path = fetch_gguf(draft) if draft else None
     tools = patched.ensure()
     columns = list(_columns(infos or list(map(inspect, SUITES[suite](tools))), threads, use_stock, others))

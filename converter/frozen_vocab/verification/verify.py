@@ -8,6 +8,7 @@ from ..checkpoint.load import Hints, load_checkpoint
 from ..checkpoint.model import Checkpoint
 from ..errors import FrozenVocabError
 from ..formats.gguf_file import GgufFile
+from ..formats.model_names import fetch_gguf
 from ..formats.types import StrPath
 from ..inspection import ModelInfo, design_of, inspect
 from ..location import Location, locate
@@ -53,8 +54,7 @@ def verify(
     tolerance: float | None = None,
 ) -> Verification:
     """Compares the two on the first `tokens` tokens of `text`, by default a page of Python's own manual."""
-    info = inspect(model)
-    path = Path(info.path)
+    info = inspect(path := fetch_gguf(model))
     design = design_of(GgufFile(path))
     hints = Hints(arm, config, tokenizer, codes, prior)
     checkpoint = load_checkpoint(source, hints)

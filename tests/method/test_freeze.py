@@ -16,7 +16,7 @@ from frozen_vocab.training.run_folder import RunFolder
 from safetensors.numpy import load_file
 from support import real
 from support.agreement import llama_logits, random_tokens
-from support.commands import fv, refusal
+from support.commands import FV, fv, refusal, run
 from support.indexed import divergences
 from support.pretrained import transformers_logits, write_pretrained
 from support.tiny import TOKENS
@@ -178,10 +178,12 @@ def test_a_ternary_start_keeps_most_of_a_small_donor(donor, trained, tmp_path):
     assert result.validation_loss < (donors + result.prior_loss) / 2
 
 
-def test_a_real_model_stays_near_its_donor(real_gguf, tmp_path):
+def test_a_real_model_still_writes_sense(real_gguf, tmp_path):
     """With a quarter of the usual sample, on text that fitted nothing."""
     frozen_vocab.freeze(real.smollm(), tmp_path / "b", tokens=2048)
     frozen_vocab.convert(tmp_path / "b", model := tmp_path / "b.gguf")
     with Probe(model) as probe:
         rows = probe.encode(real.held_out_texts()["English"].read_text("utf-8")[:9000])[:1024].reshape(8, -1)
     assert compare(real_gguf("smollm"), model, rows, 1)[0] < 0.35
+    prompt = "London is the capital of England. The capital of France is"
+    assert "Paris" in run(*FV, "run", model, prompt, "-n", 4, "--temp", 0).stdout

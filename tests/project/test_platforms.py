@@ -120,7 +120,7 @@ def arm_tools():
     return Build(options=options, targets=["fv-probe"]).ensure()
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76"])
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76", "max"])
 def test_aarch64(arm_tools, tmp_path, cpu):
     assert_golden(emulated(tmp_path, arm_tools, *QEMU_ARM, cpu))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import run
-from support.kernels import KERNELS
+from support.kernels import FLAGS, KERNELS
 
 pytestmark = pytest.mark.platforms
 
@@ -21,7 +21,8 @@ def program(stock_tools, tmp_path_factory):
     flags += [f"-I{path}" for path in (KERNELS, ggml / "include", ggml / "src", ggml / "src/ggml-cpu")]
     run("aarch64-linux-gnu-gcc", *flags, "-c", ggml / "src/ggml-cpu/arch/arm/quants.c", "-o", folder / "quants.o")
     sources = [Path(__file__).with_name("instructions.cpp"), ggml / "src/ggml-cpu/arch/arm/repack.cpp"]
-    run("aarch64-linux-gnu-g++", *flags, "-fno-schedule-insns", "-c", KERNELS / "neondot.cpp", "-o", folder / "ours.o")
+    our_flags = [*flags, *FLAGS["neondot"].split()]
+    run("aarch64-linux-gnu-g++", *our_flags, "-c", KERNELS / "neondot.cpp", "-o", folder / "ours.o")
     sources += [KERNELS / "scalar.cpp", KERNELS / "codes.cpp", folder / "ours.o"]
     linking = ["-static", "-Wl,--gc-sections", "-o", folder / "instructions"]
     run("aarch64-linux-gnu-g++", "-std=c++17", *flags, *sources, folder / "quants.o", *linking)

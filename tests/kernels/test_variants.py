@@ -6,12 +6,9 @@ from pathlib import Path
 
 import pytest
 from support.commands import run
-from support.kernels import KERNELS, native_variants
+from support.kernels import FLAGS, KERNELS, native_variants
 
 HERE = Path(__file__).parent
-CMAKE = (KERNELS / "CMakeLists.txt").read_text()
-IN_ORDER = re.search(r"set\(in_order (.*)\)", CMAKE)[1]
-FLAGS = dict(re.findall(r"^ +fv_add_variant\((\w+) *(.*)\)", CMAKE.replace("${in_order}", IN_ORDER), re.M))
 COMMON = ["-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-ffp-contract=fast", f"-I{KERNELS}"]
 SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 

@@ -9,6 +9,10 @@ from frozen_vocab.building.series import Series
 
 _POINTER = ctypes.c_void_p
 KERNELS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/kernels"
+_CMAKE = (KERNELS / "CMakeLists.txt").read_text()
+_IN_ORDER = re.search(r"set\(in_order (.*)\)", _CMAKE)[1]
+# Each variant's, as GCC gets them.
+FLAGS = dict(re.findall(r"^ +fv_add_variant\((\w+) *(.*)\)", _CMAKE.replace("${in_order}", _IN_ORDER), re.M))
 FORMATS = re.findall(r'{FV_\w+, "(\w+)", \d+, \d+}', (KERNELS / "formats.h").read_text())
 
 

@@ -1,6 +1,5 @@
 """Reads the header of a GGUF that stays on the Hub."""
 
-import contextlib
 import struct
 from pathlib import Path
 
@@ -20,7 +19,11 @@ class HubHeader(GgufFile):
             start, size = file.read_start(length)
             if not start.startswith(b"GGUF"):
                 raise FrozenVocabError(f"{file} is not a GGUF file. Checkpoints go through fv-convert first.")
-            with reading(file, "a GGUF"), contextlib.suppress(*([struct.error] if length < size else [])):
-                self._parse(start, size)
-                return
+            with reading(file, "a GGUF"):
+                try:
+                    self._parse(start, size)
+                    return
+                except struct.error:
+                    if length >= size:  # there is no more to read
+                        raise
         raise FrozenVocabError(f"The header of {file} is damaged, or longer than {_TRIED_BYTES[-1] >> 20} MiB.")

@@ -21,7 +21,8 @@ class End:
         self._rows, self.mean = rows, weights @ rows
         self.covariance = torch.zeros_like(metric, dtype=torch.float64)
         for part in token_ranges(len(rows)):
-            self.covariance += (self.centred(part).T * weights[part]) @ self.centred(part)
+            centred = self.centred(part)
+            self.covariance += (centred.T * weights[part]) @ centred
         self.transform = _evened(torch.linalg.cholesky(metric.double()), self.covariance).float()
 
     def centred(self, tokens: slice | torch.Tensor) -> torch.Tensor:

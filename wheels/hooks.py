@@ -4,8 +4,10 @@ An install from source stays one distribution, so that it needs nothing of ours 
 """
 
 import os
+import subprocess
 import sys
 import sysconfig
+import tempfile
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,13 @@ PORTABLE = (
     f"-DGGML_OPENMP={sys.platform == 'linux'}",  # auditwheel brings its library along
 )
 
+_LIST_RUNTIME = """
+cmake_minimum_required(VERSION 3.25)
+project(runtime CXX)
+include(InstallRequiredSystemLibraries)
+file(WRITE ${CMAKE_BINARY_DIR}/libraries "${CMAKE_INSTALL_SYSTEM_RUNTIME_LIBS}")
+"""
+
 
 class Metadata(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
@@ -47,6 +56,19 @@ class Metadata(MetadataHookInterface):
             metadata["scripts"] = project["scripts"]
 
 
+def _windows_runtime() -> list[Path]:
+    """A fresh Windows has no C++ runtime. CMake knows where Visual Studio keeps the copies that may be shipped."""
+    import cmake
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "CMakeLists.txt").write_text(_LIST_RUNTIME, "utf-8")
+        subprocess.run([Path(cmake.CMAKE_BIN_DIR, "cmake"), "-S", folder, "-B", Path(folder, "build")], check=True)
+        libraries = [Path(name) for name in Path(folder, "build/libraries").read_text("utf-8").split(";") if name]
+    if not any(path.name.lower() == "msvcp140.dll" for path in libraries):
+        raise FrozenVocabError("The wheel must carry the C++ runtime, and Visual Studio's copy was not found.")
+    return libraries
+
+
 class Runtime(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         from frozen_vocab.building.build import Build
@@ -57,6 +79,7 @@ class Runtime(BuildHookInterface):  # type: ignore[type-arg]
         tools = [path for path in build.ensure(chat_page=True).iterdir() if path.suffix not in (".lib", ".exp", ".pdb")]
         if reason := build.why_no_chat_page():
             raise FrozenVocabError(f"The wheel must carry the chat page, and there is none, since {reason}.")
+        tools += _windows_runtime() if sys.platform == "win32" else []
         notices = [build.source / "LICENSE", *build.source.glob("licenses/*")]
         files = {
             ROOT / "converter/frozen_vocab": "",

@@ -8,7 +8,7 @@ import wrapt
 from .errors import FrozenVocabError
 from .errors import explaining_missing_packages as _explaining_missing_packages
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from .building.build import library_path
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
     from .pytorch.causal import load
+    from .runtime.answer import Answer, CutAnswerWarning
     from .runtime.client import serve
     from .training.api import TrainingResult, train
     from .verification.logits import Agreement
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agreement",
+    "Answer",
+    "CutAnswerWarning",
     "Evaluation",
     "FreezeReport",
     "FrozenVocabError",
@@ -57,6 +60,7 @@ _HOMES = {
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),
     "load": ".pytorch.causal",
+    **dict.fromkeys(("Answer", "CutAnswerWarning"), ".runtime.answer"),
     "serve": ".runtime.client",
     **dict.fromkeys(("TrainingResult", "train"), ".training.api"),
     **dict.fromkeys(("Evaluation", "evaluate"), ".evaluation.api"),

@@ -17,10 +17,11 @@ from .checkpoint.tensor import Tensor
 from .codes.derive import encode, encode_embedding
 from .codes.donor import load_donor
 from .errors import FrozenVocabError, listed
-from .files import read_text, replacing
+from .files import read_text
 from .formats.frozen_types import signs
 from .formats.limits import MAX_VOCABULARY, check_limit
 from .formats.types import Array, StrPath
+from .outputs import replacing
 from .progress import log
 from .tokenizer.pipeline import build_tokenizer
 from .tokenizer.vocabulary import SENTENCEPIECE, SPACE, Match, Vocabulary

@@ -72,6 +72,10 @@ class HubPath:
     def parent(self) -> "HubPath":
         return replace(self, path=self.path.parent)
 
+    @property
+    def root(self) -> "HubPath":
+        return replace(self, path=PurePosixPath())
+
     def __truediv__(self, name: str) -> "HubPath":
         return replace(self, path=self.path / name)
 

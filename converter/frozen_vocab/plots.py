@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .errors import FrozenVocabError, printable
-from .files import check_output, replacing
+from .outputs import check_output, replacing
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _ARM_COLOURS = {"A": "#8c8c8c", "B": "#e69f00", "C": "#0072b2", None: "#009e73"}

@@ -40,6 +40,11 @@ def test_three_bit_rows(indexed):
     check(indexed("llama", "Q3_K", width=512), 1e-4)
 
 
+@pytest.mark.slow
+def test_two_bit_rows(indexed):
+    check(indexed("llama", "Q2_0", width=512), 1e-4)
+
+
 def test_a_tied_head(indexed):
     check(indexed("gemma2", "Q4_0"), 1e-4)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import frozen_vocab
 import numpy as np
 import pytest
-from frozen_vocab.files import replacing
+from frozen_vocab.outputs import replacing
 from support import tiny
 from support.commands import FV, fv, refusal, run
 from support.hub import serving_hub

@@ -22,7 +22,7 @@ def cache(tools, tmp_path, monkeypatch):
 
 
 def notes(model, *flags, environment=None):
-    return run(*FV, "run", model, "a", "-n", 1, *flags, env=environment).stderr
+    return run(*FV, "run", model, "a", "-n", 0, *flags, env=environment).stderr
 
 
 def test_the_header_tells_what_an_index_saves(copied, tiny_gguf):

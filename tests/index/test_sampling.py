@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from frozen_vocab.runtime.server import serving
-from frozen_vocab.runtime.tools import with_index
+from frozen_vocab.runtime.tools import own_environment
 from support.commands import run
 from support.indexed import complete, index_of, logits_of
 from support.ordinary import N_SPECIAL, TOKENS, word
@@ -43,8 +43,8 @@ SETTINGS = {
 )
 def servers(request, tools, indexed):
     model, flags = indexed(request.param), ["-c", 1024, "-np", 4, "--no-kv-unified"]
-    with serving(tools, model, flags, index_of(model)) as with_index, serving(tools, model, flags) as plain:
-        yield with_index, plain
+    with serving(tools, model, flags, index_of(model)) as own_environment, serving(tools, model, flags) as plain:
+        yield own_environment, plain
 
 
 def ask(servers, **settings):
@@ -66,15 +66,15 @@ def test_banning_the_leaders(servers, count):
     assert found["tokens"] == wanted["tokens"] != []
 
 
-@pytest.mark.parametrize(("count", "tolerance"), [(10, 0.02), (3000, 1e-4)])
-def test_probabilities(servers, count, tolerance):
+@pytest.mark.parametrize("count", [1, 10, 3000])
+def test_probabilities_are_exact(servers, count):
     found, wanted = (
         [entry["logprob"] for step in answer["completion_probabilities"] for entry in step["top_logprobs"]]
         for answer in ask(servers, n_probs=count, n_predict=4)
     )
     assert len(wanted) == 4 * count
-    assert found == pytest.approx(wanted, abs=tolerance)
-    assert count > 10 or found != wanted  # or the index was not in use
+    assert found == pytest.approx(wanted, abs=1e-5)
+    assert servers[0].request("/props")["code_index"]
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -125,8 +125,8 @@ def test_four_slots_under_a_grammar(servers):
 def test_a_prompt_in_several_pieces_keeps_its_bits(tools, indexed, kind):
     model, flags = indexed("llama", kind), ["-c", 512, "-ub", 101]
     settings = {"prompt": [1, *range(300, 550)], "temperature": 50, "top_k": 5, "n_probs": 5, "n_predict": 2}
-    with serving(tools, model, flags, index_of(model)) as with_index, serving(tools, model, flags) as plain:
-        found, wanted = ask([with_index, plain], post_sampling_probs=True, min_p=0, top_p=1, **settings)
+    with serving(tools, model, flags, index_of(model)) as own_environment, serving(tools, model, flags) as plain:
+        found, wanted = ask([own_environment, plain], post_sampling_probs=True, min_p=0, top_p=1, **settings)
     assert len(wanted["completion_probabilities"][0]["top_probs"]) == 5
     assert found["completion_probabilities"] == wanted["completion_probabilities"]
 
@@ -143,7 +143,7 @@ def test_an_index_that_is_overwritten_while_it_serves(tools, copied):
 def test_threads_that_sample_one_context(tools, indexed, tmp_path):
     program = compile_against(tools, Path(__file__).with_name("threads.cpp"), tmp_path / "threads")
     for index in (index_of(indexed()), None):
-        assert run(program, indexed(), env=with_index(index)).stdout == "0 of 64 draws differ\n"
+        assert run(program, indexed(), env=own_environment(index)).stdout == "0 of 64 draws differ\n"
 
 
 def test_backend_sampling(tools, indexed):

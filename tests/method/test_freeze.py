@@ -11,7 +11,6 @@ import torch
 from frozen_vocab.freezing.api import compare
 from frozen_vocab.freezing.search import CodeSearch
 from frozen_vocab.runtime.probe import Probe
-from frozen_vocab.training import api as training_api
 from frozen_vocab.training.run_folder import RunFolder
 from safetensors.numpy import load_file
 from support import real
@@ -158,18 +157,37 @@ def test_a_donor_that_has_gone(donor, trained, frozen, tmp_path):
     assert "KL from the teacher" in fv(*command, "--teacher", trained("A")).stderr
 
 
+def interrupted(monkeypatch, *arguments):
+    with monkeypatch.context() as changed:
+        changed.setattr(RunFolder, "finish", lambda *_: None)
+        train(*arguments)
+
+
 @pytest.mark.parametrize("is_earlier", [False, True])
 def test_an_interrupted_start_from_an_ordinary_model_resumes(donor, trained, tmp_path, monkeypatch, is_earlier):
-    """An earlier release began such a run with projected codes and no teacher."""
-    flags = ["--arm", "B", "--steps", 3, "--save-every", 2]
-    with monkeypatch.context() as changed:
-        changed.setattr(training_api, "holds_earlier_run", lambda _: is_earlier)
-        train(donor, trained("A"), tmp_path / "whole", *flags)
-        changed.setattr(RunFolder, "finish", lambda *_: None)
-        train(donor, trained("A"), tmp_path / "cut", *flags)
+    """Release 0.1 began such a run with the codes that `fv codes` derives, and recorded no teacher."""
+    flags, start = ["--arm", "B", "--steps", 3, "--save-every", 2], []
+    if is_earlier:
+        fv("codes", trained("A"), tmp_path / "codes.npz", "--bits", frozen_vocab.load(trained("A")).config.hidden_size)
+        start = ["--codes", tmp_path / "codes.npz", "--teacher", "none"]
+    train(donor, trained("A"), tmp_path / "whole", *flags, *start)
+    interrupted(monkeypatch, donor, trained("A"), tmp_path / "cut", *flags, *start)
+    record = json.loads((tmp_path / "cut/training.json").read_text())
+    record["settings"] = {name: value for name, value in record["settings"].items() if value or name != "teacher"}
+    (tmp_path / "cut/training.json").write_text(json.dumps(record))
     assert "Resuming after step 2" in train(donor, trained("A"), tmp_path / "cut", *flags).stderr
     np.testing.assert_equal(weights(tmp_path / "cut"), weights(tmp_path / "whole"))
     assert ("table_W" in weights(tmp_path / "cut")) == is_earlier
+
+
+def test_a_finished_run_lasts_until_the_one_that_replaces_it_ends(donor, frozen, tmp_path, monkeypatch):
+    train(donor, frozen, tmp_path, "--steps", 0)
+    old = weights(tmp_path)
+    interrupted(monkeypatch, donor, frozen, tmp_path, "--steps", 2, "--force")
+    np.testing.assert_equal(weights(tmp_path / "replaced-model"), old)
+    assert frozen_vocab.load(tmp_path / "replaced-model")
+    train(donor, frozen, tmp_path, "--steps", 2)
+    assert not (tmp_path / "replaced-model").exists()
 
 
 def test_a_ternary_start_keeps_most_of_a_small_donor(donor, trained, tmp_path):
@@ -179,11 +197,10 @@ def test_a_ternary_start_keeps_most_of_a_small_donor(donor, trained, tmp_path):
 
 
 def test_a_real_model_still_writes_sense(real_gguf, tmp_path):
-    """With a quarter of the usual sample, on text that fitted nothing."""
-    frozen_vocab.freeze(real.smollm(), tmp_path / "b", tokens=2048)
+    """With half the usual sample, on text that fitted nothing."""
+    frozen_vocab.freeze(real.smollm_instruct(), tmp_path / "b", tokens=4096)
     frozen_vocab.convert(tmp_path / "b", model := tmp_path / "b.gguf")
     with Probe(model) as probe:
         rows = probe.encode(real.held_out_texts()["English"].read_text("utf-8")[:9000])[:1024].reshape(8, -1)
-    assert compare(real_gguf("smollm"), model, rows, 1)[0] < 0.35
-    prompt = "London is the capital of England. The capital of France is"
-    assert "Paris" in run(*FV, "run", model, prompt, "-n", 4, "--temp", 0).stdout
+    assert compare(real_gguf("smollm_instruct"), model, rows, 1)[0] < 0.35
+    assert "Paris" in run(*FV, "run", model, "What is the capital of France?", "-n", 16, "--temp", 0).stdout

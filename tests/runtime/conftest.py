@@ -1,9 +1,12 @@
 import functools
+import json
 
 import pytest
+from frozen_vocab import convert
 from frozen_vocab.benchmark.qwen import write_qwen
 from support.commands import run
 from support.qwen import KINDS, LOW_BITS, SHAPES
+from support.tiny import write_folder
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +24,12 @@ def qwen(tmp_path_factory, tools):
         return path
 
     return make
+
+
+@pytest.fixture(scope="session")
+def instruct(tmp_path_factory):
+    """Only Jinja can apply its template."""
+    folder = write_folder(tmp_path_factory.mktemp("instruct"), "A")
+    template = "{% for message in messages %}{{ message.role }} says {{ message.content }}{% endfor %}"
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    return convert(folder, folder / "model.gguf").path

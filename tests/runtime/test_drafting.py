@@ -5,12 +5,15 @@ import shutil
 from dataclasses import replace
 
 import frozen_vocab
+import gguf
+import numpy as np
 import pytest
 from frozen_vocab.benchmark.qwen import write_qwen
+from frozen_vocab.runtime.command_line import CommandLine
 from support.commands import FV, fv, run
 from support.hub import serving_hub
 from support.indexed import index_of
-from support.ordinary import word
+from support.ordinary import finish, word
 from support.qwen import KINDS, SHAPES
 from support.serving import ask, fv_serve
 
@@ -64,3 +67,24 @@ def test_bench_measures_it(indexed):
     *_, undrafted, drafted = json.loads(result.stdout)["models"]
     assert (undrafted["draft"], drafted["same_text"]) == (None, True)
     assert drafted["code"]["median"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "tensor", "kind"),
+    [
+        ("small", "llama", "blk.0.ffn_up", "simple"),
+        ("head", "qwen35", "blk.0.nextn.eh_proj", "mtp"),
+        ("head", "gemma4-assistant", "blk.0.ffn_up", "mtp"),
+        ("mtp-head", "other", "blk.0.ffn_up", "mtp"),
+        ("head", "eagle3", "blk.0.ffn_up", "eagle3"),
+        ("head", "dflash", "blk.0.ffn_up", "dflash"),
+    ],
+)
+def test_the_kind_of_draft_follows_the_file(tools, tmp_path, monkeypatch, name, architecture, tensor, kind):
+    writer = gguf.GGUFWriter(tmp_path / f"{name}.gguf", architecture)
+    writer.add_block_count(1)
+    writer.add_tensor(f"{tensor}.weight", np.zeros(32, np.float32))
+    monkeypatch.setenv("FV_DEFAULTS", "1")
+    words = ["-md", str(finish(writer))]
+    assert CommandLine(tools / "llama-server", words).settings.draft_kinds == f"draft-{kind}"
+    assert "draft" not in CommandLine(tools / "llama-server", [*words, "--spec-type", "none"]).settings.draft_kinds

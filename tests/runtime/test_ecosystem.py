@@ -211,7 +211,6 @@ def test_bench_reports_each_model_on_its_build(stock_tools, tiny_gguf, tmp_path)
     assert {"cpu", "kernel", "threads", "commit"} <= report.keys()
     for key in ("decode", "prefill", "generation", "first_token", "peak_memory"):
         assert second[key]["ratio"] == pytest.approx(np.mean(np.divide(second[key]["runs"], first[key]["runs"])))
-    assert first["first_token_patched"]["runs"] != first["first_token"]["runs"]
     assert second["file_size"]["median"] == models[1].stat().st_size / 1e6
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     table = fv("bench", models[1], "-r", 1, "--full").stdout

@@ -9,7 +9,7 @@ import pytest
 from frozen_vocab.building.build import Build
 from frozen_vocab.formats.frozen_types import FV_CODE, FV_T2
 from frozen_vocab.formats.ggml_types import F16, F32, I16, Q8_0
-from frozen_vocab.runtime.tools import with_index
+from frozen_vocab.runtime.tools import own_environment
 from support.agreement import LIMITS, llama_logits, random_tokens, reference_logits, rms_error
 from support.commands import run
 from support.gguf_edit import edited
@@ -81,7 +81,7 @@ def test_an_indexed_model_runs_clean(sanitized, indexed, batch, threads):
 def test_a_damaged_index_runs_clean(sanitized, indexed, tmp_path, damage):
     change, words = DAMAGE[damage]
     (tmp_path / "index").write_bytes(change(index_of(indexed()).read_bytes()))
-    (line,) = run(sanitized / "fv-probe", indexed(), env=with_index(tmp_path / "index")).stderr.splitlines()
+    (line,) = run(sanitized / "fv-probe", indexed(), env=own_environment(tmp_path / "index")).stderr.splitlines()
     assert words in line
 
 

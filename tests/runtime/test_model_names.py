@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 from frozen_vocab import FrozenVocabError, inspect
-from frozen_vocab.formats.model_names import find_gguf
+from frozen_vocab.formats.model_names import find_draft, find_gguf, find_model
 from support.commands import FV, fv, refusal, run
 from support.hub import serving_hub
 from support.ordinary import tensors_of, write_model
+from support.serving import fv_serve
 
 GREEDY = ["-n", 12, "--temp", 0, "--ignore-eos"]
 PUBLISHED = ["m-F16.gguf", "m-BF16.gguf", "m.q4_k.gguf", "m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf", "mmproj-F16.gguf"]
@@ -40,17 +41,52 @@ def test_a_tag_chooses_one(published, tag, number):
     assert find_gguf(f"{published}:{tag}").path == published / PUBLISHED[number]
 
 
-@pytest.mark.parametrize(
-    ("tag", "words"),
-    [
-        ("", "several: Q8_0/m-00001-of-00002.gguf, .*m.q4_k.gguf"),
-        (":Q5_0", "several: a-Q5_0.gguf, b-Q5_0.gguf\\. Name"),
-    ],
-)
-def test_several_that_fit_are_listed(published, tag, words):
-    with pytest.raises(FrozenVocabError, match=words):
-        find_gguf(f"{published}{tag}")
+def test_with_no_tag_the_usual_types_come_first(published):
+    for wanted in (PUBLISHED[3], PUBLISHED[8]):
+        assert find_gguf(published).path == published / wanted
+        (published / wanted).unlink()
+
+
+def test_several_that_fit_are_listed(published):
+    with pytest.raises(FrozenVocabError, match=r"several: a-Q5_0.gguf, b-Q5_0.gguf\. Name"):
+        find_gguf(f"{published}:Q5_0")
     assert "has no Q3_K. It holds Q8_0/" in refusal("inspect", f"{published}:Q3_K")
+    for name in (PUBLISHED[3], *PUBLISHED[8:10]):
+        (published / name).unlink()
+    with pytest.raises(FrozenVocabError, match=r"several: a-Q5_0.gguf, .*m.q4_k.gguf"):
+        find_gguf(published)
+
+
+@pytest.mark.parametrize("model", ["m-Q1_0.gguf", "Q8_0/m-Q8_0.gguf", "m-MTP-imatrix-IQ4_XS.gguf"])
+@pytest.mark.parametrize(
+    "other",
+    ["mtp-m-Q8_0", "eagle3-m-F16", "dflash-m-Q4_K_M", "m-dspark-Q4_1", "imatrix_team", "m.imatrix", "m-mmproj-F16"],
+)
+def test_a_companion_is_no_model(tmp_path, model, other):
+    (tmp_path / "Q8_0").mkdir()
+    (tmp_path / model).touch()
+    (tmp_path / f"{other}.gguf").touch()
+    assert find_gguf(tmp_path).path == tmp_path / model
+
+
+def test_companions_are_chosen_as_by_hf(published):
+    for name in ("mmproj-Q4_0.gguf", "Q8_0/mmproj-F32.gguf", "mtp-m-Q8_0.gguf", "eagle3-m-F16.gguf"):
+        (published / name).touch()
+    for tag, wanted in [("Q4_K_M", "mmproj-Q4_0.gguf"), ("BF16", "mmproj-F16.gguf"), ("Q8_0", "Q8_0/mmproj-F32.gguf")]:
+        assert find_model(f"{published}:{tag}").companion("mmproj").path == published / wanted
+    target = find_model(published)
+    assert find_model(target.file.path).companion("mmproj") is find_draft("", target, ["none"]) is None
+    assert find_draft("", target, ["none", "draft-eagle3"]).name == "eagle3-m-F16.gguf"
+    assert find_draft(str(published), target, ["none"]).name == "mtp-m-Q8_0.gguf"
+    assert find_draft(str(published), target, ["none", "draft-simple"]) == target.file
+
+
+def test_a_server_loads_the_mmproj(repository):
+    with serving_hub(repository) as hub:
+        with fv_serve("lab/m", "--no-mmproj", environment=hub.environment):
+            assert "mmproj-F16.gguf" not in hub.fetched
+        with pytest.raises(FrozenVocabError, match="mmproj-F16"), fv_serve("lab/m", environment=hub.environment):
+            pass
 
 
 def test_any_part_is_the_whole_model(repository, tiny_gguf):

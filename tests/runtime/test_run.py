@@ -1,27 +1,15 @@
 """`fv run` as a Unix tool. A base model repeats its prompt, which shows what reached it."""
 
-import json
 import re
 import signal
 import subprocess
 
 import pytest
-from frozen_vocab import convert
 from support.commands import FV, run
-from support.tiny import write_folder
 
 GREEDY = ["-n", 12, "--temp", 0, "--grammar", "root ::= [a-z]{400}"]
 ENDLESS = ["-p", "a", "--ignore-eos", "--context-shift"]
 PIPES = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-
-
-@pytest.fixture(scope="module")
-def instruct(tmp_path_factory):
-    """Only Jinja can apply its template."""
-    folder = write_folder(tmp_path_factory.mktemp("instruct"), "A")
-    template = "{% for message in messages %}{{ message.role }} says {{ message.content }}{% endfor %}"
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
-    return convert(folder, folder / "model.gguf").path
 
 
 def piped(data, *words):
@@ -29,7 +17,7 @@ def piped(data, *words):
 
 
 def prompt_of(model, *words, data=b""):
-    result = piped(data, model, "-n", 1, "--grammar", 'root ::= "z"', *words)
+    result = piped(data, model, "--grammar", 'root ::= "z"', *words)
     assert (result.returncode, result.stderr) == (0, b"")
     return result.stdout.decode().removesuffix("z\n")
 
@@ -37,7 +25,7 @@ def prompt_of(model, *words, data=b""):
 def test_only_the_text_is_printed(tiny_gguf):
     result = run(*FV, "run", tiny_gguf("C"), "-p", "The", *GREEDY)
     assert re.fullmatch(r"The[a-z]{12,}\n", result.stdout)
-    assert result.stderr == ""
+    assert re.fullmatch(r".*cut short.*\n", result.stderr)
     assert "eval time" in run(*FV, "run", tiny_gguf("C"), "-p", "The", *GREEDY, "--perf").stderr
 
 
@@ -49,7 +37,7 @@ def test_an_answer_that_ends_has_no_marker_and_no_warning(instruct):
 def test_piped_text_files_and_prompts_are_joined(tiny_gguf, tmp_path):
     (tmp_path / "file").write_bytes(b"\xef\xbb\xbfb\r\nc\r\n")
     words = ["e", "f", "-f", tmp_path / "file", "-p", "d"]
-    assert prompt_of(tiny_gguf("C"), *words, data=b"\xef\xbb\xbfa\r\n") == "a\n\nb\nc\n\nd\n\ne f"
+    assert prompt_of(tiny_gguf("C"), *words, data=b"\xef\xbb\xbfa\r\n") == "a\n\nb\r\nc\r\n\nd\n\ne f"
     assert prompt_of(tiny_gguf("C"), "-f", "/dev/stdin", data=b"a") == "a"
     assert prompt_of(tiny_gguf("C"), "--", "-t") == "-t"
 
@@ -71,26 +59,26 @@ def test_piped_text_that_cannot_be_a_prompt(tiny_gguf, data, words):
     assert words in result.stderr.decode()
 
 
-def test_a_script_that_leaves_its_input_open(tiny_gguf):
-    command = [*FV, "run", tiny_gguf("C"), "-p", "The", "-n", "1"]
+@pytest.mark.parametrize("flag", ["-f", "-bf"])
+def test_a_file_reaches_the_model_byte_for_byte(tiny_gguf, tmp_path, flag):
+    (tmp_path / "file").write_bytes(text := b"C:\\new\\table \\\\x41\r\n\tend\n")
+    assert piped(b"", tiny_gguf("C"), flag, tmp_path / "file", "--grammar", 'root ::= "z"').stdout == text + b"z\n"
+
+
+@pytest.mark.parametrize("prompt", [["b"], ["-p", "b"]])
+def test_a_slow_pipe_is_waited_for(tiny_gguf, prompt):
+    command = [*FV, "run", tiny_gguf("C"), *prompt, "-n", "1"]
     with subprocess.Popen(command, **PIPES | {"stdin": subprocess.PIPE}) as process:
-        assert process.wait(120) == 0
-        assert b"left out" in process.stderr.read()
-
-
-def test_a_slow_pipe_is_waited_for(tiny_gguf):
-    with subprocess.Popen(
-        [*FV, "run", tiny_gguf("C"), "b", "-n", "1"], **PIPES | {"stdin": subprocess.PIPE}
-    ) as process:
         assert b"Waiting" in process.stderr.readline()
         assert process.communicate(b"a", 120)[0].startswith(b"a\n\nb")
 
 
-def test_a_loop_over_a_file_keeps_its_lines(tiny_gguf, tmp_path):
+@pytest.mark.parametrize(("redirection", "wanted"), [("", "b\n\naz\n"), ("</dev/null", "az\nbz\n")])
+def test_the_rest_of_a_file_is_input_too(tiny_gguf, tmp_path, redirection, wanted):
     (tmp_path / "lines").write_text("a\nb\n")
-    loop = 'while read line; do "$@" -p "$line"; done <lines'
-    command = [*FV, "run", tiny_gguf("C"), "-n", 1, "--grammar", 'root ::= "z"']
-    assert run("sh", "-c", loop, "sh", *command, cwd=tmp_path).stdout == "az\nbz\n"
+    loop = f'while read line; do "$@" -p "$line" {redirection}; done <lines'
+    command = [*FV, "run", tiny_gguf("C"), "--grammar", 'root ::= "z"']
+    assert run("sh", "-c", loop, "sh", *command, cwd=tmp_path).stdout == wanted
 
 
 def test_a_closed_pipe_ends_it(tiny_gguf):

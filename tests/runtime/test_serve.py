@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import frozen_vocab
@@ -13,7 +12,7 @@ from frozen_vocab import FrozenVocabError
 from frozen_vocab.runtime.server import HOST, Server, free_port, running
 from support.commands import FV, run
 from support.kernels import native_variants
-from support.serving import ask, fv_serve
+from support.serving import ask, fv_serve, wait_until
 
 LETTERS = {"grammar": "root ::= [a-z]{1000} [a-z]{1000}", "temperature": 0}
 
@@ -52,9 +51,13 @@ def test_tools_that_the_template_drops_are_logged(indexed):
     with running([*FV, "serve", indexed(), "--port", server.port], server) as log:
         for more in ({}, {"tools": [tool]}, {}):
             assert server.request("/v1/chat/completions", request | more)["choices"]
+        with server.connect(60) as page:  # which offers tools of its own
+            headers = {"X-Conversation-Id": "a"}
+            assert page.post("/v1/chat/completions", json=request | {"tools": [tool]}, headers=headers).is_success
     assert log.text().count("cannot show them to the model") == 1
 
 
+@pytest.mark.filterwarnings("ignore::frozen_vocab.CutAnswerWarning")
 def test_python_generates(tiny_gguf):
     flags = ["-n", 9, "--temp", 0, "--grammar", LETTERS["grammar"]]
     wanted = run(*FV, "run", tiny_gguf("C"), "The", "--no-display-prompt", *flags).stdout.strip()
@@ -93,7 +96,4 @@ def test_it_needs_no_torch_and_dies_with_its_parent(tiny_gguf):
         assert not {"torch", "transformers", "scipy"} & set(parent.stdout.readline().split())
         (server,) = psutil.Process(parent.pid).children()
         parent.kill()
-    deadline = time.monotonic() + 60
-    while psutil.pid_exists(server.pid) and server.status() != psutil.STATUS_ZOMBIE:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not psutil.pid_exists(server.pid) or server.status() == psutil.STATUS_ZOMBIE)

@@ -56,6 +56,15 @@ def smollm():
     return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.safetensors"]))
 
 
+def smollm_instruct():
+    return Path(
+        snapshot_download(
+            f"{SMOLLM}-Instruct",
+            allow_patterns=["config.json", "*token*.json", "generation_config.json", "*.safetensors"],
+        )
+    )
+
+
 def gemma_gguf():
     def fill(folder):
         with (folder / "gemma.gguf").open("wb") as whole:

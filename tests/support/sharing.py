@@ -1,7 +1,7 @@
 """Slow things that pytest's workers make once between them."""
 
 from filelock import FileLock
-from frozen_vocab.files import replacing
+from frozen_vocab.outputs import replacing
 
 
 def filled_once(folder, fill):

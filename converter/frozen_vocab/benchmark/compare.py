@@ -37,7 +37,6 @@ MEASURES = {
     "prefill": Measure("prefill", "tok/s", Subject.prefill),
     "generation": Measure("generation", "tok/s", Subject.generation),
     "first_token": Measure("first token", "ms", Subject.first_token),
-    "first_token_patched": Measure("first token, patched build", "ms", Subject.first_token_on_our_build),
     "peak_memory": Measure("peak memory", "MB", Subject.peak_memory),
 }
 FULL_MEASURES = MEASURES | {
@@ -70,9 +69,7 @@ class _Column:
     def take(self, key: str, measure: Measure) -> None:
         """Another project's tools may lack a flag, and a short context may end before the depth."""
         may_fail = self.is_foreign or self.info.context < measure.context
-        if key in self.skipped or (self.is_foreign and key == "first_token_patched"):
-            return
-        if self.subject.draft and key not in TASKS:
+        if key in self.skipped or (self.subject.draft and key not in TASKS):
             return
         try:
             self.samples[key].append(measure.take(self.subject))
@@ -102,7 +99,7 @@ def _columns(infos: list[ModelInfo], threads: int, use_stock: bool, others: Sequ
     if others and not any(map(_runs_on_stock, infos)):
         raise FrozenVocabError("Another build can only run an ordinary model, and none was given.")
     for info in infos:
-        plain, ours = replace(info, index=None), Subject(Path(info.path), patched.tools, threads, None, patched.tools)
+        plain, ours = replace(info, index=None), Subject(Path(info.path), patched.tools, threads, None)
         if use_stock and _runs_on_stock(info) and stock.is_finished():
             yield _Column(plain, stock.name, replace(ours, tools=stock.tools))
         elif use_stock and _runs_on_stock(info):

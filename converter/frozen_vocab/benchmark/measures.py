@@ -1,7 +1,6 @@
 """Single measurements of one model, each by one of llama.cpp's own tools."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -10,19 +9,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ..formats.index_file import passed_its_check
-from ..formats.model_names import open_gguf
 from ..formats.shards import shard_names
-from ..indexing.places import own_index
-from ..runtime import drafting
 from ..runtime.server import serving
-from ..runtime.tools import Command, failure, run_tool, with_index
+from ..runtime.tools import Command, failure, own_environment, run_tool
 from .tasks import TASKS
 
 GENERATED_TOKENS = 128
@@ -50,14 +45,13 @@ class Subject:
     tools: Path
     threads: int
     index: Path | None
-    our_tools: Path
     kernel: str | None = None  # for FV_KERNEL
     draft: Path | None = None
     answers: dict[str, str] = field(default_factory=dict, init=False)  # the last to each task
 
     @property
     def environment(self) -> dict[str, str]:
-        return with_index(self.index) | ({"FV_KERNEL": self.kernel} if self.kernel else {})
+        return own_environment(self.index) | ({"FV_KERNEL": self.kernel} if self.kernel else {})
 
     def decode(self) -> float:
         return self._bench("-p", 0, "-n", GENERATED_TOKENS)
@@ -90,21 +84,17 @@ class Subject:
     def task(self, name: str) -> float:
         """Tokens a second in a greedy answer."""
         request = {"messages": [{"role": "user", "content": TASKS[name]}], "temperature": 0, "max_tokens": TASK_TOKENS}
-        flags: Command = ["-t", self.threads, "-np", 1, "-c", 1024, *self._draft_flags()]
-        with serving(self.tools, self.model, flags, environment=self.environment) as server:
+        flags: Command = ["-t", self.threads, "-np", 1, "-c", 1024]
+        environment = self.environment
+        if self.draft:  # as `fv serve -md` drafts
+            flags = [*flags, "-md", self.draft, "--code-index", self.index or "off"]
+            environment |= {"FV_DEFAULTS": "1", "FV_INDEX": ""}
+        with serving(self.tools, self.model, flags, environment=environment) as server:
             answer = server.request("/v1/chat/completions", request)
         if "timings" not in answer:
             raise failure("llama-server", str(answer))
         self.answers[name] = json.dumps(answer["choices"][0]["message"])
         return answer["timings"]["predicted_per_second"]
-
-    def _draft_flags(self) -> Command:
-        if not self.draft:
-            return []
-        shards = open_gguf(self.draft)
-        index, defaults = own_index(shards), drafting.default_flags(shards[0])
-        naming: Command = ["--spec-draft-code-index", index] if index and passed_its_check(index) else []
-        return ["-md", self.draft, *naming, *itertools.chain(*defaults.items())]
 
     def streams(self) -> float:
         """Tokens a second over all of them, from the request to its answer."""
@@ -117,9 +107,6 @@ class Subject:
         if not isinstance(answers, list):
             raise failure("llama-server", str(answers))
         return sum(answer["tokens_predicted"] for answer in answers) / elapsed
-
-    def first_token_on_our_build(self) -> float:
-        return replace(self, tools=self.our_tools, kernel=None).first_token()
 
     def first_token(self) -> float:
         """Milliseconds from launch to the first byte of generated text."""

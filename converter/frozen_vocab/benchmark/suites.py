@@ -17,13 +17,13 @@ from ..export import metadata
 from ..export.tensors import plan_weights
 from ..export.tokenizer_keys import add_vocabulary
 from ..export.write import write_gguf, write_plan
-from ..files import replacing
 from ..formats import index_file
 from ..formats.ggml_types import Q8_0, GgmlType
 from ..formats.low_bit_types import PQ2_0, PTQ1_0, Q1_0, Q2_0
 from ..formats.tensor_type import TensorType
 from ..formats.types import FORMAT_VERSION
 from ..indexing.make import index
+from ..outputs import replacing
 from ..progress import log
 from ..runtime.tools import run_tool
 from .qwen import QwenShape, write_qwen

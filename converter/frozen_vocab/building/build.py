@@ -31,7 +31,7 @@ STOCK_TOOLS = (
     "llama-tokenize",
     "llama-gguf-split",
 )
-PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample")
+PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample", "fv-settings")
 
 _OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
@@ -41,6 +41,7 @@ _OPTIONS = (
     "-DLLAMA_BUILD_EXAMPLES=OFF",
     "-DLLAMA_BUILD_APP=OFF",
     "-DGGML_METAL=OFF",  # the baseline must run on the CPU too
+    "-DGGML_BLAS=OFF",  # which is on for macOS, and would claim the batched matmuls
     # The tools find their libraries beside them, so the folder can be moved.
     "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON",
     f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..errors import FrozenVocabError
-from ..files import replacing
+from ..outputs import replacing
 from ..progress import log
 from .series import Pin
 from .source import cache_folder, pristine_source

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import FrozenVocabError
-from ..files import replacing
+from ..outputs import replacing
 from .git import GitError, repository
 
 

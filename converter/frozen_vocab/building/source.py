@@ -12,7 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from ..errors import FrozenVocabError
-from ..files import replacing
+from ..outputs import replacing
 from ..progress import log
 from .series import Pin
 

@@ -9,8 +9,8 @@ from gguf import TokenType
 
 from ..design.config import OUR_MODEL_TYPE
 from ..errors import FrozenVocabError
-from ..files import replacing, write_json
 from ..formats.types import Array
+from ..outputs import replacing, write_json
 from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
 from .model import HEAD, RELEASE_NAMES, Checkpoint

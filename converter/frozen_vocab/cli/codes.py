@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from ..files import check_output, replacing
+from ..outputs import check_output, replacing
 from .common import INPUT_FILE, OUTPUT_PATH, Command, force_option
 
 

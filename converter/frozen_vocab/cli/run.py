@@ -15,14 +15,14 @@ class _ToolCommand(Command):
     """Only the tool knows which of its flags take a value, so click leaves the words as they are."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or args[0] == "-h" or "--help" in args:
-            return super().parse_args(ctx, ["--help"] if args else [])
+        if args[:1] == ["-h"] or "--help" in args:
+            return super().parse_args(ctx, ["--help"])
         ctx.params["words"] = tuple(args)
         return []
 
 
 @click.command("run", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-completion"))
-@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1, required=True)
+@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1)
 def command(words: tuple[str, ...]) -> None:
     """Answer a prompt: fv run MODEL "Why is the sky blue?"
 
@@ -34,7 +34,7 @@ def command(words: tuple[str, ...]) -> None:
 
 
 @click.command("chat", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-cli") + _DRAFT)
-@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1, required=True)
+@click.argument("words", metavar="MODEL [PROMPT]", nargs=-1)
 def chat(words: tuple[str, ...]) -> None:
     """Chat in the terminal."""
     from ..runtime import launch
@@ -43,7 +43,7 @@ def chat(words: tuple[str, ...]) -> None:
 
 
 @click.command("serve", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-server") + _DRAFT)
-@click.argument("words", metavar="MODEL", nargs=-1, required=True)
+@click.argument("words", metavar="MODEL", nargs=-1)
 def serve(words: tuple[str, ...]) -> None:
     """Serve a chat page and OpenAI's routes at http://127.0.0.1:8080."""
     from ..runtime import launch

@@ -9,12 +9,12 @@ from gguf import GGUFWriter, LlamaFileType
 from ..checkpoint.load import Hints, load_checkpoint
 from ..checkpoint.model import Checkpoint
 from ..errors import FrozenVocabError
-from ..files import check_output, replacing
 from ..formats import prior as prior_format
 from ..formats.frozen_types import TERNARY_TYPES
 from ..formats.ggml_types import FLOAT_TYPES
 from ..formats.types import StrPath
 from ..inspection import ModelInfo, inspect
+from ..outputs import check_output, replacing
 from ..progress import progress
 from . import metadata
 from .architecture import choose_architecture

@@ -2,7 +2,9 @@
 
 import os
 import re
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 from ..errors import FrozenVocabError, listed
 from ..files import is_gguf
@@ -12,9 +14,30 @@ from .index_file import SUFFIX
 from .shards import open_shards, shard_names
 from .types import StrPath
 
-_NOT_A_MODEL = re.compile(r"mmproj|(?<![a-z])imatrix\.gguf$", re.IGNORECASE)
+# What llama.cpp's -hf knows a drafting head's file by, for each --spec-type, in the order that it prefers them.
+_HEADS = {"mtp": "mtp-", "dspark": "dspark", "dflash": "dflash-", "eagle3": "eagle3-"}
+_COMPANIONS = _HEADS | {"mmproj": "(?i:mmproj)"}
+_USUAL_TAGS = ("Q4_K_M", "Q8_0")
+_TYPE = re.compile(r"(?<![a-z0-9])(?:[a-z]{0,2}q|b?f|[a-z]{2}fp)(\d+)(?![a-z0-9])", re.IGNORECASE)
 _CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _MOST_LISTED = 30
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    file: Location  # its first part
+    folder: Location | None = None  # that was searched for it
+    name: str = ""  # in that folder
+
+    def companion(self, kind: str) -> Location | None:
+        """As -hf chooses: from the deepest folder that leads to the model, with the nearest number of bits."""
+        if self.folder is None:
+            return None
+        own = PurePosixPath(self.name)
+        names = (name for name in _ggufs_in(self.folder) if _is_companion(name, kind))
+        near = [name for name in names if PurePosixPath(name).parent in own.parents]
+        best = min(near, key=lambda name: (-name.count("/"), abs(_bits(name) - _bits(self.name))), default=None)
+        return self.folder / best if best else None
 
 
 def open_gguf(model: StrPath) -> list[GgufFile]:
@@ -35,28 +58,51 @@ def fetch_found(file: Location) -> Path:
 
 
 def find_gguf(model: StrPath) -> Location:
+    return find_model(model).file
+
+
+def find_model(model: StrPath) -> FoundModel:
     place, tag = _locate_tagged(model)
-    if place.is_file():
-        first = place.parent / shard_names(place.name)[0]
-        return first if first.name != place.name and first.is_file() else place
-    models = _models_in(place)
-    if not models:
+    if not place.is_file():
+        return _choose(place, _models_in(place), tag)
+    first = place.parent / shard_names(place.name)[0]
+    file = first if first.name != place.name and first.is_file() else place
+    if isinstance(file, HubPath):
+        return FoundModel(file, file.root, str(file.path))
+    return FoundModel(file)  # its neighbours may belong to other models
+
+
+def find_draft(name: str, target: FoundModel, kinds: Sequence[str]) -> Location | None:
+    """The one named; or else the head, of a kind that --spec-type asks for, that is published beside the target."""
+    wanted = [head for head in _HEADS if any(kind.startswith(f"draft-{head}") for kind in kinds)]
+    if not name:
+        return next(filter(None, map(target.companion, wanted)), None)
+    place, tag = _locate_tagged(name)
+    for head in () if place.is_file() else wanted if set(kinds) - {"none"} else _HEADS:
+        if names := [each for each in _ggufs_in(place) if _is_companion(each, head)]:
+            return _choose(place, names, tag).file
+    return find_gguf(name)
+
+
+def _choose(place: Location, names: list[str], tag: str | None) -> FoundModel:
+    if not names:
         raise FrozenVocabError(
             f"One GGUF file is needed, and {place} holds none. Checkpoints go through fv-convert first."
         )
     if tag:
-        fitting = [name for name in models if _has_tag(name, tag)]
+        fitting = [name for name in names if _has_tag(name, tag)]
     else:  # a lone model at the top is the one meant
-        at_top = [name for name in models if "/" not in name]
-        fitting = at_top if len(at_top) == 1 else models
+        at_top = [name for name in names if "/" not in name]
+        usual = ([name for name in names if _has_tag(name, each)] for each in _USUAL_TAGS)
+        fitting = at_top if len(at_top) == 1 else next(filter(None, usual), names)
     if not fitting:
-        raise FrozenVocabError(f"{place} has no {tag}. It holds {listed(models, _MOST_LISTED)}.")
+        raise FrozenVocabError(f"{place} has no {tag}. It holds {listed(names, _MOST_LISTED)}.")
     if len(fitting) > 1:
         raise FrozenVocabError(
             f"One GGUF file is needed, and {place} holds several: {listed(fitting, _MOST_LISTED)}. "
             f"Name one, as {place / fitting[0]}{'' if tag else ' or by its type, as in NAME:Q4_K_M'}."
         )
-    return place / fitting[0]
+    return FoundModel(place / fitting[0], place, fitting[0])
 
 
 def names_gguf(source: StrPath) -> bool:
@@ -79,9 +125,24 @@ def _locate_tagged(model: StrPath) -> tuple[Location, str | None]:
     return place, tag
 
 
+def _ggufs_in(place: Location) -> list[str]:
+    return sorted({shard_names(name)[0] for name in place.names_below() if name.endswith(".gguf")})
+
+
+def _is_companion(name: str, kind: str) -> bool:
+    return bool(re.search(_COMPANIONS[kind], PurePosixPath(name).name))
+
+
 def _models_in(place: Location) -> list[str]:
-    firsts = {shard_names(name)[0] for name in place.names_below() if name.endswith(".gguf")}
-    return sorted(name for name in firsts if not _NOT_A_MODEL.search(name.rpartition("/")[2]))
+    """A model's name may say that an importance matrix made it, so such a name counts where nothing else does."""
+    names = [name for name in _ggufs_in(place) if not any(_is_companion(name, kind) for kind in _COMPANIONS)]
+    plain = [name for name in names if "imatrix" not in PurePosixPath(name).name.lower()]
+    return plain or [name for name in names if _bits(name)]
+
+
+def _bits(name: str) -> int:
+    """As its type says, or 0."""
+    return int(found[-1]) if (found := _TYPE.findall(PurePosixPath(name).name)) else 0
 
 
 def _has_tag(name: str, tag: str) -> bool:

@@ -14,9 +14,9 @@ from ..checkpoint.save import save_array, save_checkpoint
 from ..corpus.documents import as_paths
 from ..errors import FrozenVocabError
 from ..export.write import write_gguf
-from ..files import replacing, write_json
 from ..formats.types import Array, StrPath
 from ..machine import default_threads
+from ..outputs import replacing, write_json
 from ..progress import progress
 from ..runtime.probe import Probe
 from .frozen import SAMPLE_TOKENS, check_donor, with_fitted_codes
@@ -70,7 +70,7 @@ def freeze(
     threads = threads or default_threads()
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(folder) as temporary, tempfile.TemporaryDirectory(dir=temporary.parent) as scratch:
+    with replacing(folder, full_folder=True) as temporary, tempfile.TemporaryDirectory(dir=temporary.parent) as scratch:
         ggufs = Path(scratch, "donor.gguf"), Path(scratch, "frozen.gguf")
         write_gguf(donor, ggufs[0])
         rows = write_own_text(ggufs[0], vocabulary, count, length, seed, threads) if rows is None else rows
@@ -89,8 +89,6 @@ def freeze(
         facts = {name: value for name, value in asdict(report).items() if name != "path"}
         write_json(temporary / RECORD_FILE, {"donor": lasting_name(source), "seed": seed} | facts)
         _check_folder(folder, force)
-        if folder.exists():
-            folder.resolve().rename(Path(scratch, "replaced"))
     return report
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from ..building.build import Build
 from ..errors import FrozenVocabError
-from ..files import check_output, replacing
 from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
@@ -18,11 +17,12 @@ from ..formats.model_names import open_gguf
 from ..formats.shards import shard_with
 from ..inspection import design_of
 from ..machine import default_threads
+from ..outputs import check_output, replacing
 from ..progress import progress
 from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
-from .places import copy_into_snapshot, place_for_index
+from .places import place_for_index
 from .saving import saved_share
 
 _HIDDEN_STATES = 2048
@@ -87,8 +87,6 @@ def index(
             write(trial.fewest_rows, trial.check)
             advance(100)
 
-    if output is None:
-        copy_into_snapshot(path, source)
     size, check = path.stat().st_size, trial.check
     gain = 1.0 if trial.is_ignored else 1 / (1 - saved_share(shards, size, trial.computed_rows))
     warnings = []

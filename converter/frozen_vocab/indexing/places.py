@@ -1,8 +1,6 @@
 """Where a model's index lies: beside it, or in our cache where it would not last there."""
 
-import contextlib
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,7 +19,7 @@ def find_index(shards: Sequence[GgufFile]) -> Path | None:
 def own_index(shards: Sequence[GgufFile]) -> Path | None:
     model = shards[0].path
     near = next(filter(os.path.exists, (beside(model), beside(model.resolve()))), None)
-    if (near and _lasts_beside(model)) or not any(_kept_folder().glob(f"*{SUFFIX}")):
+    if (near and _lasts_beside(model)) or not any(kept_folder().glob(f"*{SUFFIX}")):
         return near
     return kept if (kept := _kept(shards)).exists() else near
 
@@ -29,29 +27,17 @@ def own_index(shards: Sequence[GgufFile]) -> Path | None:
 def place_for_index(shards: Sequence[GgufFile]) -> Path:
     if _lasts_beside(shards[0].path):
         return beside(shards[0].path)
-    _kept_folder().mkdir(parents=True, exist_ok=True)
+    kept_folder().mkdir(parents=True, exist_ok=True)
     return _kept(shards)
 
 
-def copy_into_snapshot(index: Path, model: Path) -> None:
-    """Programs that load a Hub model themselves look only beside it."""
-    if _is_in_snapshot(model):
-        with contextlib.suppress(OSError):
-            beside(model).unlink(missing_ok=True)  # a published one is a link to a blob, which must stay as it is
-            shutil.copyfile(index, beside(model))
-
-
-def is_kept(index: Path) -> bool:
-    return index.parent == _kept_folder()
-
-
-def _kept_folder() -> Path:
+def kept_folder() -> Path:
     return cache_path() / "indexes"
 
 
 def _kept(shards: Sequence[GgufFile]) -> Path:
     """The name spares reading the whole head. The runtime checks that before it uses the file."""
-    return _kept_folder() / f"{fingerprint(shards, None):016x}{SUFFIX}"
+    return kept_folder() / f"{fingerprint(shards, None):016x}{SUFFIX}"
 
 
 def _lasts_beside(model: Path) -> bool:

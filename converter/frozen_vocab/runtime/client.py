@@ -1,21 +1,24 @@
 """Generating from Python, through a server that lives as long as a `with` block."""
 
 import contextlib
-import http.client
-import json
 import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, overload
 
+import httpx
+from httpx_sse import connect_sse
+
 from ..errors import FrozenVocabError, first_line
-from ..files import read_text
-from .flags import Flags
-from .launch import server_flags
+from .answer import Answer, AnswerStream
+from .command_line import Settings
+from .launch import server_launch
 from .server import HOST, Server, free_port, running
 
 Messages = str | Sequence[Mapping[str, Any]]
+
+# They would ask for something that an Answer does not hold.
+_NOT_RETURNED = ("tools", "logprobs", "top_logprobs", "n_probs", "return_tokens")
 
 
 class Client:
@@ -23,48 +26,50 @@ class Client:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        host = f"[{server.host}]" if ":" in server.host else server.host
-        self.url = f"http://{host}:{server.port}{server.prefix}/v1"
+        self.url = f"{server.url}/v1"
 
     @overload
-    def chat(self, messages: Messages, *, stream: Literal[False] = False, **options: Any) -> str: ...
+    def chat(self, messages: Messages, *, stream: Literal[False] = False, **options: Any) -> Answer: ...
     @overload
-    def chat(self, messages: Messages, *, stream: Literal[True], **options: Any) -> Iterator[str]: ...
-    def chat(self, messages: Messages, *, stream: bool = False, **options: Any) -> str | Iterator[str]:
+    def chat(self, messages: Messages, *, stream: Literal[True], **options: Any) -> AnswerStream: ...
+    def chat(self, messages: Messages, *, stream: bool = False, **options: Any) -> Answer | AnswerStream:
         """The answer to one message or to a conversation; with `stream`, its pieces as they come."""
         turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-        pieces = self._pieces("/v1/chat/completions", options | {"messages": turns})
-        return pieces if stream else "".join(pieces)
+        if (system := options.pop("system", None)) is not None:
+            if any(turn.get("role") == "system" for turn in turns):
+                raise FrozenVocabError("The messages have a system prompt already, so leave out `system`.")
+            turns.insert(0, {"role": "system", "content": system})
+        return self._ask("/v1/chat/completions", options | {"messages": turns}, stream)
 
     @overload
-    def complete(self, prompt: str, *, stream: Literal[False] = False, **options: Any) -> str: ...
+    def complete(self, prompt: str, *, stream: Literal[False] = False, **options: Any) -> Answer: ...
     @overload
-    def complete(self, prompt: str, *, stream: Literal[True], **options: Any) -> Iterator[str]: ...
-    def complete(self, prompt: str, *, stream: bool = False, **options: Any) -> str | Iterator[str]:
+    def complete(self, prompt: str, *, stream: Literal[True], **options: Any) -> AnswerStream: ...
+    def complete(self, prompt: str, *, stream: bool = False, **options: Any) -> Answer | AnswerStream:
         """The text that follows the prompt, with no chat template."""
-        pieces = self._pieces("/v1/completions", options | {"prompt": prompt})
-        return pieces if stream else "".join(pieces)
+        return self._ask("/v1/completions", options | {"prompt": prompt}, stream)
 
-    def _pieces(self, route: str, body: dict[str, Any]) -> Iterator[str]:
-        if body.get("tools") or body.get("n", 1) != 1:
-            raise FrozenVocabError("This returns one text. For tools or several answers, use `url`.")
-        for event in self._events(route, body | {"stream": True}):
-            for choice in event["choices"]:
-                if text := choice.get("text") or choice.get("delta", {}).get("content"):
-                    yield text
+    def _ask(self, route: str, body: dict[str, Any], stream: bool) -> Answer | AnswerStream:
+        if any(map(body.get, _NOT_RETURNED)) or body.get("n", 1) != 1 or body.get("n_cmpl", 1) != 1:
+            raise FrozenVocabError("This returns one text. For tools, probabilities or several answers, use `url`.")
+        ours = {"stream": True, "stream_options": {"include_usage": True}, "refuse_unknown_options": True}
+        pieces = AnswerStream(self._events(route, body | ours))
+        return pieces if stream else pieces.whole()
 
     def _events(self, route: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         try:
-            with self._server.response(route, body, None) as response:
-                if response.status != http.client.OK:
-                    _raise_any_error(json.load(response))
-                for line in (line for line in response if line.startswith(b"data: ")):
-                    if line.rstrip() == b"data: [DONE]":
+            with self._server.connect(None) as client, connect_sse(client, "POST", route, json=body) as source:
+                if source.response.is_error:
+                    source.response.read()
+                    _raise_any_error(source.response.json())
+                for event in source.iter_sse():
+                    if event.data == "[DONE]":
                         return
-                    _raise_any_error(event := json.loads(line.removeprefix(b"data: ")))
-                    yield event
-            raise ConnectionError("the answer was cut short")
-        except (OSError, http.client.HTTPException) as error:
+                    if event.data:
+                        _raise_any_error(content := event.json())
+                        yield content
+            raise httpx.ReadError("the answer was cut short")
+        except httpx.TransportError as error:
             raise FrozenVocabError(f"The server has stopped ({first_line(error)}).") from error
 
 
@@ -76,23 +81,20 @@ def _raise_any_error(answer: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def serve(model: str | os.PathLike[str], *flags: object) -> Iterator[Client]:
     """Serves a model as `fv serve` does, on a free port unless the flags name one."""
-    given = server_flags([os.fspath(model), *map(str, flags)])
-    given.default("--exit-with-stdin")  # even if this process is killed
-    given.default("--port", free_port())
-    server = _server_of(given)
+    launch = server_launch([os.fspath(model), *map(str, flags)])
+    server = _server_of(launch.line.settings)
+    launch.line.set("--exit-with-stdin")
+    if not launch.line.settings.port:
+        launch.line.set("--port", server.port)
     # Another server on that port would answer in its place.
     with contextlib.suppress(OSError), socket.create_connection((server.host, server.port)):
         raise FrozenVocabError(f"Port {server.port} is in use. Leave out --port to get a free one.")
-    with running(given.command(), server):
+    with running(launch.line.command(), server, launch.environment):
         yield Client(server)
 
 
-def _server_of(flags: Flags) -> Server:
-    host, port = flags.value("--host") or HOST, flags.value("--port") or ""
-    if not port.isdecimal() or not 0 < int(port) < 2**16:
-        raise FrozenVocabError(f"--port must be a number from 1 to 65535, not {port!r}.")
-    keys = (flags.value("--api-key") or "").split(",")
-    if file := flags.value("--api-key-file"):
-        keys += [line for line in read_text(Path(file)).splitlines() if not line.startswith("#")]
-    reachable = {"0.0.0.0": HOST, "::": "::1"}.get(host, host)
-    return Server(int(port), reachable, flags.value("--api-prefix") or "", next(filter(None, keys), None))
+def _server_of(settings: Settings) -> Server:
+    host, port = settings.host or HOST, int(settings.port or free_port())
+    if not 0 < port < 2**16:
+        raise FrozenVocabError(f"--port must be a number from 1 to 65535, not {port}.")
+    return Server(port, {"0.0.0.0": HOST, "::": "::1"}.get(host, host), settings.prefix, settings.key)

@@ -12,7 +12,7 @@ import numpy as np
 from ..building.build import Build
 from ..formats.types import Array
 from ..machine import default_threads
-from .tools import Transcript, failure, with_index
+from .tools import Transcript, failure, own_environment
 
 Tokens = Sequence[int] | Array
 
@@ -37,7 +37,7 @@ class Probe:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
-                    env=with_index(index),
+                    env=own_environment(index),
                 )
             )
             self._errors = Transcript(self._process.stderr)

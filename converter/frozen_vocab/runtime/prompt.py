@@ -1,9 +1,10 @@
 """Joins what `fv run` is given into one prompt: piped text, then files, then the words of the command line."""
 
+import codecs
 import contextlib
+import errno
 import os
-import queue
-import stat
+import select
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -13,26 +14,25 @@ from ..errors import FrozenVocabError
 from ..files import decode_text
 from ..formats.limits import MAX_PROMPT_BYTES, check_limit
 from ..progress import log
-from .flags import Flags
+from .command_line import CommandLine
 
 _STANDARD_INPUT = 0
-_PATIENCE_SECONDS = 3
-_PAUSE_SECONDS = 15  # once text has begun to come
+_SECONDS_BEFORE_A_NOTE = 3
 
 
-def take_prompt(flags: Flags, reads_input: bool) -> bytes:
-    """-p and -f keep llama.cpp's escapes, such as \\n. In the rest a backslash stays one."""
+def take_prompt(line: CommandLine, reads_input: bool) -> bytes:
+    """-p keeps llama.cpp's escapes, such as \\n. In the rest a backslash stays one."""
 
     def literal(text: bytes) -> bytes:
-        return text if flags.is_off("--escape") else text.replace(b"\\", b"\\\\")
+        return text.replace(b"\\", b"\\\\") if line.settings.escapes else text
 
-    files, binary_files, prompts = map(flags.take, ("--file", "--binary-file", "--prompt"))
-    parts = [_as_text(_read(name), name) for name in files] + list(map(_read, binary_files))
+    files, binary_files, prompts = map(line.take, ("--file", "--binary-file", "--prompt"))
+    parts = [_checked_text(_read(name), name) for name in files] + list(map(_read, binary_files))
     if reads_input and not any(map(_is_standard_input, files + binary_files)):
-        piped = _read_input(may_be_idle=bool(parts or prompts))
-        parts.insert(0, literal(_as_text(piped, "The piped text")))
-    parts += [*map(os.fsencode, prompts), literal(os.fsencode(" ".join(flags.bare)))]
-    return b"\n\n".join(part for part in parts if part)
+        parts.insert(0, decode_text(_read_input(), "The piped text").removesuffix("\n").encode())
+    parts = [*map(literal, parts), *map(os.fsencode, prompts), literal(os.fsencode(" ".join(line.bare)))]
+    *earlier, last = [part for part in parts if part] or [b""]
+    return b"".join(part + (b"\n" if part.endswith(b"\n") else b"\n\n") for part in earlier) + last
 
 
 @contextlib.contextmanager
@@ -51,8 +51,10 @@ def as_file(prompt: bytes) -> Iterator[str]:
             yield str(path)
 
 
-def _as_text(data: bytes, what: str) -> bytes:
-    return decode_text(data, what).removesuffix("\n").encode()
+def _checked_text(data: bytes, name: str) -> bytes:
+    """Byte for byte, but for the mark of its encoding that an editor may put first."""
+    decode_text(data, name)
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _read(name: str) -> bytes:
@@ -71,40 +73,30 @@ def _is_standard_input(name: str) -> bool:
     return False
 
 
-def _read_input(may_be_idle: bool) -> bytes:
-    """A script that passes -p may leave its input open, and never write to it."""
+def _read_input() -> bytes:
+    """To its end, however slowly it comes."""
+    if os.isatty(_STANDARD_INPUT):
+        return b""
+    note = "Waiting for text on standard input. Add </dev/null if there is none."
+    timer, data = threading.Timer(_SECONDS_BEFORE_A_NOTE, log.warning, [note]), bytearray()
+    timer.start()
     try:
-        is_file = stat.S_ISREG(os.fstat(_STANDARD_INPUT).st_mode)
-    except OSError:  # it is closed
-        return b""
-    # A file that is partly read belongs to a loop such as `while read line`.
-    if os.isatty(_STANDARD_INPUT) or (may_be_idle and is_file and os.lseek(_STANDARD_INPUT, 0, os.SEEK_CUR)):
-        return b""
-    chunks, data = queue.Queue[bytes](maxsize=16), bytearray()
-    threading.Thread(target=_pass_input, args=(chunks,), daemon=True).start()
+        while chunk := _next_input():
+            timer.cancel()
+            data += chunk
+            check_limit("The piped text", "the size in bytes", len(data), MAX_PROMPT_BYTES)
+    finally:
+        timer.cancel()
+    return bytes(data)
+
+
+def _next_input() -> bytes:
     while True:
-        patience = _PAUSE_SECONDS if data else _PATIENCE_SECONDS
         try:
-            chunk = chunks.get(timeout=patience)
-        except queue.Empty:
-            if may_be_idle:
-                log.warning(
-                    "Standard input was silent for %d seconds, so the rest of it is left out. "
-                    "Give the prompt without -p to wait for it, or add </dev/null to skip it.",
-                    patience,
-                )
-                return bytes(data)
-            if not data:
-                log.warning("Waiting for text on standard input. Add </dev/null if there is none.")
-            chunk = chunks.get()
-        if not chunk:
-            return bytes(data)
-        data += chunk
-        check_limit("The piped text", "the size in bytes", len(data), MAX_PROMPT_BYTES)
-
-
-def _pass_input(chunks: "queue.Queue[bytes]") -> None:
-    with contextlib.suppress(OSError):  # as under nohup, which leaves it unreadable
-        while chunk := os.read(_STANDARD_INPUT, 1 << 16):
-            chunks.put(chunk)
-    chunks.put(b"")
+            return os.read(_STANDARD_INPUT, 1 << 16)
+        except BlockingIOError:  # some programs hand on a pipe that does not wait
+            select.select([_STANDARD_INPUT], [], [])
+        except OSError as error:
+            if error.errno != errno.EBADF:  # it is closed, or unreadable as under nohup
+                raise
+            return b""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.types import Array
-from .tools import Command, Transcript, failure, with_index
+from .tools import Command, Transcript, failure, own_environment
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sampler:
     ) -> tuple[str, str]:
         command: Command = [self.tools / "fv-sample", task, self.model, self.threads, count, *more]
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(list(map(str, command)), env=with_index(index), **pipes) as process:
+        with subprocess.Popen(list(map(str, command)), env=own_environment(index), **pipes) as process:
             line, errors = b"", Transcript(process.stderr)
             try:
                 for line in process.stdout or ():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import FrozenVocabError
+from ..indexing.places import kept_folder
 
 Command = Sequence[str | int | Path]
 
@@ -31,9 +32,18 @@ class Transcript:
         return b"".join(self._lines).decode(errors="replace")
 
 
-def with_index(index: Path | None) -> dict[str, str]:
-    """An environment in which the tools use that code index or none, whatever lies beside the model."""
-    return os.environ | {"FV_INDEX": str(index.absolute()) if index else "off"}
+def finding_kept_indexes() -> dict[str, str]:
+    """The user's environment, in which the tools also look for an index in our cache."""
+    return os.environ | {"FV_INDEX_FOLDER": str(kept_folder())}
+
+
+def own_environment(index: Path | None = None) -> dict[str, str]:
+    """For a tool that we start for ourselves. It takes that code index or none, and none of the user's settings."""
+    kept = {name: value for name, value in finding_kept_indexes().items() if not name.startswith(("LLAMA_", "AIP_"))}
+    kept.pop("FV_DEFAULTS", None)
+    # Other builds do not know our switch, but find no config.ini in a folder that cannot exist.
+    no_config = {"FV_NO_CONFIG": "1", "APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME": os.devnull}
+    return kept | no_config | {"FV_INDEX": str(index.absolute()) if index else "off"}
 
 
 def run_tool(command: Command, environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
@@ -44,7 +54,7 @@ def run_tool(command: Command, environment: dict[str, str] | None = None) -> sub
         encoding="utf-8",
         errors="replace",
         check=False,
-        env=environment or with_index(None),
+        env=environment or own_environment(),
     )
     if result.returncode:
         raise failure(command[0], result.stderr)

@@ -12,7 +12,7 @@ from ..errors import FrozenVocabError
 from ..formats.types import StrPath
 from .loop import Schedule, run_plan
 from .plan import make_plan
-from .run_folder import holds_earlier_run
+from .run_folder import stored_settings
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def train(
         batch_size=batch_size,
         learning_rate=learning_rate,
         seed=seed,
-        is_earlier_run=not force and holds_earlier_run(Path(output)),
+        stored={} if force else stored_settings(Path(output)),
     )
     record = run_plan(plan, Path(output), Schedule(eval_every, save_every, micro_batch, tuple(trackers)), force)
     if record is None:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from ..tokenizer.pipeline import build_tokenizer
 from ..tokenizer.read import locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
 from .presets import PRESETS, RELATIVE_RATES, default_learning_rate
-from .sources import choose_teacher, open_source, projected_table, table_for
+from .sources import NO_TEACHER, choose_teacher, open_source, stored_table, table_for
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,6 @@ class Plan:
     source: Checkpoint | None  # to start from
     teacher: Checkpoint | None
     bits_to_fit: int | None  # if the codes are yet to be fitted to the source
-    is_earlier_run: bool  # one that a release without teachers and fitted codes began
 
     @property
     def context(self) -> int:
@@ -87,8 +86,6 @@ class Plan:
         if self.source is None:
             return {}
         init = _digest(self.source)
-        if self.is_earlier_run:
-            return {"init": init}
         if self.teacher is self.source:
             return {"init": init, "teacher": init}
         return {"init": init, "teacher": _digest(self.teacher) if self.teacher else None}
@@ -122,8 +119,9 @@ def make_plan(
     batch_size: int | None,
     learning_rate: float | None,
     seed: int,
-    is_earlier_run: bool,
+    stored: Mapping[str, Any],
 ) -> Plan:
+    """`stored` are the settings of the run to resume. Its codes and its lack of a teacher need not be named again."""
     if preset not in PRESETS or arm not in (*ARMS, None):
         raise FrozenVocabError(f"The preset must be one of {', '.join(PRESETS)}, and the arm one of {', '.join(ARMS)}.")
     chosen = PRESETS[preset]
@@ -136,8 +134,8 @@ def make_plan(
     if source:
         body = replace(source.config, tied=ARMS[arm].has_codes or HEAD not in source.weights)
         vocabulary, table = source.read_vocabulary(), table_for(source, arm, codes)
-        if ARMS[arm].has_codes and not table and is_earlier_run:
-            table = projected_table(source)
+        if ARMS[arm].has_codes and not table and stored.get("codes"):
+            table = stored_table(source)
         elif ARMS[arm].has_codes and not table:
             bits_to_fit = check_donor(source, None, init)
     else:
@@ -158,7 +156,9 @@ def make_plan(
         streams, held_out = hold_out(streams, context)
     training, steps = Rows(streams, context), chosen.steps if steps is None else steps
     counts, digest = training.counts_and_digest(len(vocabulary.tokens))
-    followed = choose_teacher(teacher, source, vocabulary, arm) if source and not is_earlier_run else None
+    if stored and not stored.get("teacher"):
+        teacher = teacher or NO_TEACHER
+    followed = choose_teacher(teacher, source, vocabulary, arm) if source else None
     if _starts_close(followed, table, bits_to_fit):
         usual_rate = RELATIVE_RATES[arm]
     else:
@@ -179,7 +179,6 @@ def make_plan(
         source=source,
         teacher=followed,
         bits_to_fit=bits_to_fit,
-        is_earlier_run=is_earlier_run,
     )
 
 

@@ -16,24 +16,26 @@ from ..checkpoint.save import COUNTS_FILE, WEIGHTS_FILE, save_array, save_checkp
 from ..checkpoint.table import CodeTable
 from ..corpus.held_out import save_held_out
 from ..errors import FrozenVocabError, reading
-from ..files import read_json, replacing, write_json
+from ..files import read_json
+from ..outputs import replacing, write_json
+from ..progress import log
 from ..pytorch.model import LanguageModel, trained_checkpoint
 from .plan import Plan
 
 _LOCK_FILE = ".lock"
 _RECORD_FILE = "training.json"
+_SAVED_SUFFIXES = (".safetensors", ".json", ".npy")
 
 
-def holds_earlier_run(path: Path) -> bool:
-    """One from a trained model, begun by a release that had no teachers."""
-    settings = read_json(path / _RECORD_FILE).get("settings", {}) if (path / _RECORD_FILE).is_file() else {}
-    return "init" in settings and "teacher" not in settings
+def stored_settings(path: Path) -> dict[str, Any]:
+    """Those of the run that a folder holds, if any."""
+    return read_json(path / _RECORD_FILE).get("settings", {}) if (path / _RECORD_FILE).is_file() else {}
 
 
 class RunFolder:
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path, self.plan, self.settings = path, plan, plan.settings()
-        self.logs = path / "logs"
+        self.logs, self._replaced = path / "logs", path / "replaced-model"
         self._record, self._state = path / _RECORD_FILE, path / "training_state.pt"
 
     def check(self, force: bool) -> None:
@@ -42,7 +44,7 @@ class RunFolder:
             if self.path.exists() and any(p.suffix != ".partial" and p.name != _LOCK_FILE for p in self.path.iterdir()):
                 raise FrozenVocabError(f"{self.path} holds files that are not a training run's. Choose another folder.")
         elif not force:
-            self._check_settings(read_json(self._record).get("settings", {}), f"{self.path} holds")
+            self._check_settings(stored_settings(self.path), f"{self.path} holds")
 
     def _check_settings(self, earlier: dict[str, Any], where: str) -> None:
         if changed := [name for name in self.settings | earlier if earlier.get(name) != self.settings.get(name)]:
@@ -63,12 +65,22 @@ class RunFolder:
             self.check(force)  # another may have come and gone
             for left_by_a_kill in self.path.glob(".*.partial"):
                 shutil.rmtree(left_by_a_kill)
+            if force and self.result():
+                self._set_aside()
             if force or not self._record.exists():
                 self._state.unlink(missing_ok=True)
                 (self.path / WEIGHTS_FILE).unlink(missing_ok=True)
                 shutil.rmtree(self.logs, ignore_errors=True)
                 self.record({})
             yield
+
+    def _set_aside(self) -> None:
+        """A finished model is kept until the run that replaces it has finished too."""
+        with replacing(self._replaced, full_folder=True) as copy:
+            copy.mkdir()
+            for file in (path for suffix in _SAVED_SUFFIXES for path in self.path.glob(f"*{suffix}")):
+                shutil.copy(file, copy)
+        log.info("The finished model stays in %s until this run ends.", self._replaced)
 
     def record(self, progress: dict[str, Any]) -> None:
         write_json(self._record, {"settings": self.settings, "context": self.plan.context} | progress)
@@ -105,3 +117,4 @@ class RunFolder:
         untrained = Checkpoint(plan.design, plan.config, {}, lambda: plan.vocabulary, origin, table)
         save_checkpoint(trained_checkpoint(model, untrained), self.path)
         self._state.unlink(missing_ok=True)
+        shutil.rmtree(self._replaced, ignore_errors=True)

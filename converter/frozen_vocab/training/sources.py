@@ -49,8 +49,8 @@ def table_for(source: Checkpoint, arm: str, codes: StrPath | None) -> CodeTable 
     return given
 
 
-def projected_table(source: Checkpoint) -> CodeTable:
-    """What earlier releases started from, whose runs must still resume."""
+def stored_table(source: Checkpoint) -> CodeTable:
+    """A folder holds only the digest of codes that `fv codes` would derive from its source. Resuming checks it."""
     bits = min(PAPER_BITS, source.config.width, source.vocabulary_size - 1) // 8 * 8
     log.info("Deriving %d-bit codes from the model's own embedding", bits)
     return replace(derive_table(source.weights[EMBEDDING], bits)[0], donor=source.provenance.name)

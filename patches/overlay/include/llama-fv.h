@@ -37,10 +37,9 @@ LLAMA_API bool llama_fv_has_estimates(struct llama_context * ctx, int32_t i);
 // Makes the logits of these tokens exact. Ids outside the vocabulary are passed over.
 LLAMA_API void llama_fv_exact_logits(struct llama_context * ctx, int32_t i, const llama_token * tokens, size_t count);
 
-// Makes exact whatever `sampler` could choose, and the `n_shown` likeliest tokens.
-// llama_sampler_sample and common_sampler_sample call this themselves.
-LLAMA_API void llama_fv_settle_logits(struct llama_context * ctx, int32_t i, const struct llama_sampler * sampler,
-                                      int32_t n_shown);
+// Makes exact whatever `sampler` could choose. llama_sampler_sample and common_sampler_sample call this themselves.
+LLAMA_API void llama_fv_exact_logits_for_sampler(struct llama_context * ctx, int32_t i,
+                                                 const struct llama_sampler * sampler);
 
 #ifdef __cplusplus
 }

@@ -55,8 +55,8 @@ void fv_estimated_row::complete() const {
     kept.has_estimates = false;
 }
 
-void fv_estimated_row::prepare_for_sampler(llama_sampler_reach reach, int n_shown) const {
-    const size_t n_ranks = std::max<size_t>(std::max(n_shown, 0), reach.min_keep);
+void fv_estimated_row::prepare_for_sampler(llama_sampler_reach reach) const {
+    const size_t n_ranks = reach.min_keep;
     if (reach.any_token || n_ranks > FV_SURE_RANKS) {
         return complete();
     }

@@ -18,7 +18,7 @@ struct fv_estimated_row {
 
     void make_exact(std::vector<llama_token> tokens) const;
     void complete() const;
-    void prepare_for_sampler(llama_sampler_reach reach, int n_shown) const;
+    void prepare_for_sampler(llama_sampler_reach reach) const;
 
   private:
     bool  keeps_a_trusted_leader(const std::vector<llama_token> & lowered) const;

@@ -81,8 +81,8 @@ void llama_fv_exact_logits(llama_context * ctx, int32_t i, const llama_token * t
     }
 }
 
-void llama_fv_settle_logits(llama_context * ctx, int32_t i, const llama_sampler * sampler, int32_t n_shown) {
+void llama_fv_exact_logits_for_sampler(llama_context * ctx, int32_t i, const llama_sampler * sampler) {
     if (const auto row = indexed_row(ctx, i)) {
-        ctx->get_index_head()->prepare_for_sampler(ctx->get_logits(), *row, sampler, n_shown);
+        ctx->get_index_head()->prepare_for_sampler(ctx->get_logits(), *row, sampler);
     }
 }

@@ -6,10 +6,9 @@
 #include "llama-model-loader.h"
 #include "llama-model.h"
 #include "require.h"
+#include "tensor-hash.h"
 
-#define XXH_INLINE_ALL
-#include "../vendor/hash/xxhash/xxhash.h"
-
+#include <cinttypes>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -19,7 +18,7 @@ namespace {
 
 constexpr uint32_t INDEX_VERSION  = 1;
 constexpr size_t   SMALLEST_INDEX = 2048; // longer than any header, so that a cut file gets our message alone
-constexpr size_t   N_PIECES = 16, PIECE_BYTES = 1024;
+constexpr size_t   N_PIECES       = 16;
 
 const std::string REMAKE = "; run `fv index` again";
 
@@ -33,16 +32,43 @@ std::string named_index(const char * choice) {
     return std::strcmp(choice, "auto") == 0 ? "" : choice;
 }
 
-std::string look_for_index(const std::string & model_path) {
+// The codes depend on every byte of the head. The rest only shaped the hidden states, and training changes all of it.
+// With no index given, the head is taken in pieces too.
+uint64_t fingerprint(llama_model_loader & loader, const fv_index * index) {
+    fv_hash hash;
+    for (const auto & entry : std::map(loader.weights_map.begin(), loader.weights_map.end())) {
+        const auto & weight = entry.second;
+        hash.add_facts(entry.first, weight.tensor);
+        if (index && entry.first == index->head_name) {
+            hash.add(index->tables.head, ggml_nbytes(weight.tensor));
+            continue;
+        }
+        hash.add_pieces(ggml_nbytes(weight.tensor), N_PIECES, [&](size_t offset, size_t length, char * to) {
+            loader.files.at(weight.idx)->seek(weight.offs + offset, SEEK_SET);
+            loader.files.at(weight.idx)->read_raw(to, length);
+        });
+    }
+    return hash.digest();
+}
+
+// Beside the name given, beside the file that it links to, and in the folder of those that would not last there.
+std::string look_for_index(llama_model_loader & loader, const std::string & model_path) {
     namespace fs = std::filesystem;
-    // Beside the name given, or else beside the file that it links to.
-    std::error_code error;
-    for (const fs::path & model : {fs::u8path(model_path), fs::canonical(fs::u8path(model_path), error)}) {
-        if (!model.empty() && fs::exists(fs::path(model) += ".index", error)) {
-            return model.u8string() + ".index";
+
+    std::error_code       error;
+    std::vector<fs::path> models = {fs::u8path(model_path), fs::canonical(fs::u8path(model_path), error)};
+    if (const char * kept = std::getenv("FV_INDEX_FOLDER"); kept && !fs::is_empty(fs::u8path(kept), error) && !error) {
+        models.push_back(fs::u8path(kept) / format("%016" PRIx64, fingerprint(loader, nullptr)));
+    }
+    // Of several, the newest is the one that `fv index` last made.
+    fs::path found;
+    for (fs::path & path : models) {
+        if (!path.empty() && fs::exists(path += ".index", error) &&
+            (found.empty() || fs::last_write_time(path, error) > fs::last_write_time(found, error))) {
+            found = path;
         }
     }
-    return "";
+    return found.u8string();
 }
 
 class index_reader {
@@ -69,7 +95,6 @@ class index_reader {
             format("it has format version %u, and this build reads %u; upgrade frozen-vocab or run `fv index` again",
                    version, INDEX_VERSION));
         fv_require(gguf_get_alignment(header.get()) % 64 == 0, "it is damaged" + REMAKE);
-        XXH3_64bits_reset(&checksum);
 
         size = file.size();
         bytes.reset(ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size));
@@ -97,7 +122,7 @@ class index_reader {
                               gguf_get_tensor_offset(header.get(), gguf_find_tensor(header.get(), name));
         fv_require(offset <= size && ggml_nbytes(found) <= size - offset, "it is cut short" + REMAKE);
         const char * data = static_cast<const char *>(ggml_backend_buffer_get_base(bytes.get())) + offset;
-        XXH3_64bits_update(&checksum, data, ggml_nbytes(found));
+        checksum.add(data, ggml_nbytes(found));
         return reinterpret_cast<const T *>(data);
     }
 
@@ -113,43 +138,14 @@ class index_reader {
                                   : std::clamp(n_vocab / 16, 512, 4096);
     }
 
-    bool is_intact() const { return XXH3_64bits_digest(&checksum) == hash("checksum"); }
+    bool is_intact() const { return checksum.digest() == hash("checksum"); }
 
   private:
     gguf_context_ptr header;
     ggml_context_ptr tensors;
-    XXH3_state_t     checksum;
+    fv_hash          checksum;
     size_t           size = 0;
 };
-
-// The codes depend on every byte of the head. The rest only shaped the hidden states, and training changes all of it.
-uint64_t fingerprint(llama_model_loader & loader, const fv_index & index) {
-    XXH3_state_t hash;
-    XXH3_64bits_reset(&hash);
-    for (const auto & [name, weight] : std::map(loader.weights_map.begin(), loader.weights_map.end())) {
-        const uint64_t size = ggml_nbytes(weight.tensor), facts[2] = {uint64_t(weight.tensor->type), size};
-        XXH3_64bits_update(&hash, name.data(), name.size());
-        XXH3_64bits_update(&hash, facts, sizeof facts);
-        if (name == index.head_name) {
-            XXH3_64bits_update(&hash, index.tables.head, size);
-            continue;
-        }
-        const size_t length = std::min<uint64_t>(size, PIECE_BYTES);
-        for (size_t piece = 0; piece < N_PIECES; ++piece) {
-            char bytes[PIECE_BYTES];
-            loader.files.at(weight.idx)->seek(weight.offs + (size - length) * piece / (N_PIECES - 1), SEEK_SET);
-            loader.files.at(weight.idx)->read_raw(bytes, length);
-            XXH3_64bits_update(&hash, bytes, length);
-        }
-    }
-    return XXH3_64bits_digest(&hash);
-}
-
-bool is_on_cpu(const ggml_tensor * tensor) {
-    ggml_backend_dev_t device = ggml_backend_buft_get_device(ggml_backend_buffer_get_type(tensor->buffer));
-    return ggml_backend_buffer_is_host(tensor->buffer) || !device ||
-           ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU;
-}
 
 // A repacked head interleaves its rows. A tied embedding holds them plainly; failing that, the file does.
 void find_head(const llama_model & model, llama_model_loader & loader, fv_index & index) {
@@ -158,7 +154,7 @@ void find_head(const llama_model & model, llama_model_loader & loader, fv_index 
     fv_require(weight && used && index.head_name == used->name && ggml_is_matrix(used) &&
                    used->ne[1] == model.vocab.n_tokens(),
                "it was made for another model" + REMAKE);
-    fv_require(is_on_cpu(used), "the output matrix is not on the CPU");
+    fv_require(fv_is_on_cpu(used), "the output matrix is not on the CPU");
 
     index.tables.n_vocab   = int(used->ne[1]);
     index.tables.width     = int(used->ne[0]);
@@ -214,7 +210,7 @@ std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_m
     if (!has_weights || has_codes || named == "off" || ggml_fv_is_switched_off()) {
         return nullptr;
     }
-    const std::string path = named.empty() ? look_for_index(model_path) : named;
+    const std::string path = named.empty() ? look_for_index(loader, model_path) : named;
     if (path.empty()) {
         return nullptr;
     }
@@ -224,7 +220,7 @@ std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_m
         index->path        = path;
         index->head_name   = file.text("head");
         find_head(model, loader, *index);
-        fv_require(file.hash("model_fingerprint") == fingerprint(loader, *index),
+        fv_require(file.hash("model_fingerprint") == fingerprint(loader, index.get()),
                    "it was made for other weights" + REMAKE);
         read_tables(file, index->tables);
         index->bytes = std::move(file.bytes);

@@ -130,9 +130,8 @@ void fv_index_head::make_exact(float * logits, size_t row, std::vector<llama_tok
     with_estimates(logits, row, [&](const fv_estimated_row & own) { own.make_exact(std::move(tokens)); });
 }
 
-void fv_index_head::prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler, int n_shown) {
-    with_estimates(logits, row,
-                   [&](const fv_estimated_row & own) { own.prepare_for_sampler(reach_of(sampler), n_shown); });
+void fv_index_head::prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler) {
+    with_estimates(logits, row, [&](const fv_estimated_row & own) { own.prepare_for_sampler(reach_of(sampler)); });
 }
 
 void fv_index_head::complete_for_reading(float * logits, size_t row) {

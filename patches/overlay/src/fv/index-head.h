@@ -37,7 +37,7 @@ class fv_index_head {
     // Any thread may call these. `logits` are all of the context's.
     bool has_estimates(size_t row);
     void make_exact(float * logits, size_t row, std::vector<llama_token> tokens);
-    void prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler, int n_shown);
+    void prepare_for_sampler(float * logits, size_t row, const llama_sampler * sampler);
     void complete_for_reading(float * logits, size_t row);
 
   private:

@@ -1,5 +1,5 @@
 set(FV_SOURCES fv/estimated-row.cpp fv/graph.cpp fv/index-api.cpp fv/index-file.cpp fv/index-graph.cpp
-               fv/index-head.cpp fv/model.cpp)
+               fv/index-head.cpp fv/model.cpp fv/state-stamp.cpp)
 
 # Lists the families, so that adding one is adding its file.
 file(GLOB FV_FAMILY_FILES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_DIR}/families/*.h)

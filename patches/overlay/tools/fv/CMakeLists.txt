@@ -9,3 +9,6 @@ target_link_libraries(fv-kernel-bench PRIVATE fv-kernels Threads::Threads)
 add_executable(fv-sample sample.cpp)
 target_link_libraries(fv-sample PRIVATE llama)
 target_compile_features(fv-sample PRIVATE cxx_std_17)
+
+add_executable(fv-settings settings.cpp)
+target_link_libraries(fv-settings PRIVATE llama-common)

@@ -3,12 +3,15 @@ import os
 
 import pytest
 import torch
-from frozen_vocab import convert, index
+from frozen_vocab import convert, freeze, index
+from frozen_vocab.benchmark.qwen import Mix, write_qwen
 from frozen_vocab.building.build import Build
+from frozen_vocab.runtime.ggml import Ggml
 from safetensors.torch import save_file
 from support import real, tiny
 from support.commands import fv, run
 from support.ordinary import WIDTH, tensors_of, write_model
+from support.qwen import KINDS, LOW_BITS, SHAPES
 from support.sharing import filled_once
 
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -76,6 +79,40 @@ def indexed(shared, tools):
             index(folder / "model.gguf")
 
         return shared(f"indexed-{architecture}-{kind}-{width}", fill) / "model.gguf"
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory, tools):
+    """A type that Python cannot pack comes from ggml, or from llama-quantize."""
+
+    @functools.cache
+    def make(shape, kind, as_floats=False):
+        path = tmp_path_factory.mktemp("qwen") / "model.gguf"
+        if kind in (*LOW_BITS, "Q8_0", "F32"):
+            write_qwen(path, SHAPES[shape], KINDS[kind], as_floats)
+        elif kind.startswith(("IQ1", "IQ2", "IQ3", "Q2_K", "Q3_K", "MX", "NV")) and "K_" not in kind and not as_floats:
+            write_qwen(path, SHAPES[shape], Mix({"": KINDS[kind]}, Ggml(tools)))
+        else:
+            source = make(shape, kind) if as_floats else make(shape, "F32")
+            run(tools / "llama-quantize", "--allow-requantize", source, path, "F32" if as_floats else kind)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def frozen(shared):
+    """Gives a seeded model of that architecture, and the same with a frozen vocabulary."""
+
+    def make(architecture="gemma2", width=WIDTH):
+        def fill(folder):
+            write_model(folder / "plain.gguf", architecture, tensors_of(architecture, width, tokens=9001))
+            freeze(folder / "plain.gguf", folder / "frozen.gguf", tokens=1024, weight_bits=7)
+
+        folder = shared(f"frozen-{architecture}-{width}", fill)
+        return folder / "plain.gguf", folder / "frozen.gguf"
 
     return make
 

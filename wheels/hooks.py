@@ -23,7 +23,7 @@ from frozen_vocab import __version__  # noqa: E402
 from frozen_vocab.errors import HEAVY_PACKAGES, FrozenVocabError  # noqa: E402
 
 # With these, ggml picks the CPU's variant as it starts. Our kernels always do.
-_VARIANTS = "x64|haswell|alderlake|skylakex|icelake|armv8.0_1|armv8.2_2|armv8.6_1|apple.*"
+_VARIANTS = "x64|haswell|alderlake|skylakex|cascadelake|icelake|armv8.0_1|armv8.2_2|armv8.6_1|apple.*"
 PORTABLE = (
     "-DGGML_NATIVE=OFF",
     "-DGGML_BACKEND_DL=ON",

@@ -13,9 +13,10 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from .building.build import library_path
     from .evaluation.api import Evaluation, evaluate
-    from .export.write import convert
+    from .export.api import convert
     from .formats.index_file import IndexInfo
-    from .freezing.api import FreezeReport, freeze
+    from .freezing.api import freeze
+    from .freezing.report import FreezeReport, Verdict
     from .indexing.make import IndexReport, index
     from .inspection import ModelInfo, TensorInfo, inspect, read_tensor
     from .pytorch.causal import load
@@ -37,6 +38,7 @@ __all__ = [
     "ModelInfo",
     "TensorInfo",
     "TrainingResult",
+    "Verdict",
     "Verification",
     "convert",
     "evaluate",
@@ -54,8 +56,9 @@ __all__ = [
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
     "library_path": ".building.build",
-    "convert": ".export.write",
-    **dict.fromkeys(("FreezeReport", "freeze"), ".freezing.api"),
+    "convert": ".export.api",
+    "freeze": ".freezing.api",
+    **dict.fromkeys(("FreezeReport", "Verdict"), ".freezing.report"),
     "IndexInfo": ".formats.index_file",
     **dict.fromkeys(("IndexReport", "index"), ".indexing.make"),
     **dict.fromkeys(("ModelInfo", "TensorInfo", "inspect", "read_tensor"), ".inspection"),

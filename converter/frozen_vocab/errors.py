@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import importlib.util
 import unicodedata
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ HEAVY_PACKAGES = (
     "cmake",
     "matplotlib",
     "ninja",
+    "peft",
     "pip",
     "pyarrow",
     "scipy",
@@ -55,6 +57,14 @@ def explaining_missing_packages() -> Iterator[None]:
         raise FrozenVocabError(
             f"This needs {error.name}, which frozen-vocab-core leaves out. Run `pip install frozen-vocab`."
         ) from error
+
+
+def require_packages(*names: str) -> None:
+    """For those that another process will import."""
+    with explaining_missing_packages():
+        for name in names:
+            if not importlib.util.find_spec(name):
+                raise ModuleNotFoundError(name=name)
 
 
 def printable(text: object, kept: str = "") -> str:

@@ -2,26 +2,36 @@
 
 import collections
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from .design.design import ARMS, Design
+from .building.build import Build
+from .design.design import Design
 from .errors import FrozenVocabError, reading
-from .formats import index_file, prior
+from .files import is_gguf
+from .formats import index_file, prior, residuals
 from .formats.frozen_types import FV_CODE, Ternary, signs
 from .formats.gguf_file import GgufFile
 from .formats.hub_header import HubHeader
 from .formats.index_file import IndexInfo
-from .formats.kernel_types import BODIES, kernels_for
+from .formats.low_bit_types import BODIES
 from .formats.model_names import fetch_found, find_gguf, open_gguf
 from .formats.shards import open_shards, shard_names, shard_with
-from .formats.types import ARCHITECTURE, MATRICES, Array
-from .indexing.places import find_index
-from .indexing.saving import expected_saving
+from .formats.types import MATRICES, Array
+from .freezing.plan import USUAL_WEIGHT_BITS, bytes_saved, tables_of
+from .freezing.report import FreezeReport
 from .location import HubPath
+from .runtime.report import Report, runtime_report
+
+_VOCABULARY_PARTS = {"weight": "embedding", "codes": "codes", "prior": "prior", "residuals": "residuals"}
+_VOCABULARY_PARTS |= dict.fromkeys(("map", "input_map", "output_map"), "maps")
+_INTEGERS = {"I8": "i1", "I32": "<i4", "I64": "<i8"}
+_NOT_BUILT = "the runtime is not built; run `fv build`"
 
 
 @dataclass(frozen=True)
@@ -53,41 +63,64 @@ class ModelInfo:
     index: IndexInfo | None = None  # the code index that the runtime would try
     family: str | None = None  # for another project's file, its architecture
     body: str = "float"  # or "ternary", or "binary"
-    vocabulary: str = "learned"  # or "codes"
+    vocabulary: str = "learned"  # or "codes", or "residuals" for a GGUF from `fv freeze`
     donor: str | None = None  # the model that the codes came from
     kernels: dict[str, str] = field(default_factory=dict)  # for each type of matrix, "tuned" or "ggml"
     index_saving: float | None = None  # the share of a token's reading that an index saves; None if it can have none
+    freezing_saving: int | None = None  # the bytes that `fv freeze` would save; None if it cannot take the model
+    runtime: Report | None = None  # the report that those three and `index` come from
+    no_runtime: str | None = None  # why there is none
+    kind: str = "model"  # or "adapter" or "mmproj", which have 0 for the shape above
+    freezing: FreezeReport | None = None  # from `convert`, if it froze the model
 
 
 def design_of(file: GgufFile) -> Design:
-    if file.architecture == ARCHITECTURE:
-        body = file.value("body")
-        return Design(body, file.value("vocabulary"), body == "ternary" and file.value("ternary_input_norm"))
-    if file.is_ours and file.value("arm") not in ARMS:
-        raise FrozenVocabError(f"{file.path} names the unknown arm {file.value('arm')!r}.")
-    return ARMS[file.value("arm") if file.is_ours else "A"]
-
-
-def _family_of(file: GgufFile) -> str:
-    return file.value("family") if file.architecture == ARCHITECTURE else file.architecture.removeprefix("frozen-")
+    keys = file.own_keys
+    body: Literal["float", "ternary"] = "ternary" if "ternary_input_norm" in keys else "float"
+    return Design(body, "codes" if "code_bits" in keys else "learned", keys.get("ternary_input_norm", False))
 
 
 def part_of(name: str) -> str:
-    if name.startswith("token_embd.") or name == "output.weight":
-        return {"codes": "codes", "prior": "prior", "weight": "embedding"}.get(name.split(".")[1], "maps")
+    table, _, ending = name.partition(".")
+    if table in residuals.TABLES and ending != "bias":
+        return _VOCABULARY_PARTS.get(ending, "scales")
     return "norms" if name.endswith("norm.weight") or name.startswith("rope_freqs.") else "body"
 
 
 def inspect(model: str | os.PathLike[str]) -> ModelInfo:
-    """Describes a GGUF from its header, and downloads no model. Tensors are read only to see whether an index fits."""
+    """Describes a GGUF from its header, and downloads and builds nothing. A built runtime says what it would get."""
     found = find_gguf(model)
     if isinstance(found, HubPath) and not found.is_downloaded():
-        return _describe(str(found), [HubHeader(found.parent / name) for name in shard_names(found.name)], None)
+        headers = [HubHeader(found.parent / name) for name in shard_names(found.name)]
+        with tempfile.TemporaryDirectory() as folder:
+            hollow = [header.write_hollow(Path(folder)) for header in headers]
+            return _describe(str(found), headers, *_ask_runtime(hollow[0]))
     shards = open_shards(GgufFile(fetch_found(found)))
-    return _describe(str(shards[0].path), shards, None if design_of(shards[0]).has_codes else find_index(shards))
+    return _describe(str(shards[0].path), shards, *_ask_runtime(shards[0].path))
 
 
-def _describe(path: str, shards: Sequence[GgufFile], index_path: Path | None) -> ModelInfo:
+def inspect_index(path: Path) -> IndexInfo:
+    """An index that was named itself is judged against the model whose name it extends."""
+    model = path.with_name(path.name.removesuffix(index_file.SUFFIX))
+    if model == path or not is_gguf(model):
+        return index_file.describe(path, "its model is not beside it")
+    report, problem = _ask_runtime(model, "auto")
+    if report and report["index"]["path"] != str(path):
+        report, problem = _ask_runtime(model, path)
+    return index_file.describe(path, report["index"]["reason"] if report else problem)
+
+
+def _ask_runtime(model: Path, index: str | Path | None = None) -> tuple[Report | None, str | None]:
+    try:
+        build = Build()
+        return (
+            (runtime_report(build.tools, model, index), None) if build.is_finished("fv-inspect") else (None, _NOT_BUILT)
+        )
+    except FrozenVocabError as error:
+        return None, str(error)
+
+
+def _describe(path: str, shards: Sequence[GgufFile], report: Report | None, no_report: str | None) -> ModelInfo:
     file = shards[0]
     tensors = tuple(TensorInfo(name, t.type.name, t.shape, t.size) for s in shards for name, t in s.tensors.items())
     parts: collections.Counter[str] = collections.Counter()
@@ -99,40 +132,50 @@ def _describe(path: str, shards: Sequence[GgufFile], index_path: Path | None) ->
     parts["tokenizer"] = sum(size for key, size in file.metadata_sizes.items() if key.startswith("tokenizer."))
     size = sum(shard.size for shard in shards)
     parts["header"] = size - parts.total()
-    design = design_of(file)
+    design, kind = design_of(file), file.kind
     body_type = body_types.most_common(1)[0][0] if body_types else "none"
-    only_looked_up = "token_embd.weight" if any(t.name == "output.weight" for t in tensors) else None
-    multiplied = {t.type for t in tensors if len(t.shape) > 1 and t.name != only_looked_up}
+    index, is_frozen = report["index"] if report else {}, residuals.is_frozen(shards)
+    can_freeze = index.get("code_bits") and not is_frozen
+    codes = [tensor.shape[1] for tensor in tensors if tensor.type == FV_CODE.name]
     return ModelInfo(
         path=path,
         name=file.metadata.get("general.name"),
         license=file.metadata.get("general.license"),
         source_url=file.metadata.get("general.source.repo_url"),
-        arm=None if body_type in BODIES else design.arm,
+        arm=None if body_type in BODIES or is_frozen or kind != "model" else design.arm,
         architecture=file.architecture,
-        format_version=file.value("format_version") if file.is_ours else None,
+        format_version=file.own_keys.get("format_version"),
         body_type=body_type,
         vocabulary_size=file.vocabulary_size,
-        code_bits=file.value("code_bits") if design.has_codes else None,
-        width=file.value("embedding_length"),
-        layers=file.value("block_count"),
-        context=file.value("context_length"),
+        code_bits=codes[0] if codes else None,
+        width=file.value("embedding_length") if kind == "model" else 0,
+        layers=file.value("block_count") if kind == "model" else 0,
+        context=file.value("context_length") if kind == "model" else 0,
         size=size,
         parts=dict(parts),
         tensors=tensors,
-        index=index_file.describe(index_path, file) if index_path else None,
-        family=_family_of(file),
+        index=index_file.describe(Path(index["path"]), index["reason"])
+        if index.get("path") and not is_frozen
+        else None,
+        family=file.own_keys.get("family", file.architecture),
         body=BODIES.get(body_type, design.body),
-        vocabulary=design.vocabulary,
+        vocabulary="residuals" if is_frozen else design.vocabulary,
         donor=file.metadata.get("general.base_model.0.name") if design.has_codes else None,
-        kernels=kernels_for(multiplied),
-        index_saving=expected_saving(shards),
+        kernels={name: found["kernel"] for name, found in report["weights"].items()} if report else {},
+        index_saving=index.get("saving"),
+        freezing_saving=bytes_saved(tables_of(shards, USUAL_WEIGHT_BITS, index["code_bits"])) if can_freeze else None,
+        runtime=report,
+        no_runtime=no_report if kind == "model" else f"an {kind} runs only beside its model",
+        kind=kind,
     )
 
 
 def read_tensor(model: str | os.PathLike[str], name: str) -> Array:
     """One tensor without its padding: codes as int8 signs, all else as float32 with any scale applied."""
-    return decode_tensor(shard_with(open_gguf(model), name), name)
+    shards, table = open_gguf(model), name.removesuffix(".weight")
+    if f"{table}.residuals" in shards[0].tensors:
+        return residuals.read_table(shards[0], table)
+    return decode_tensor(shard_with(shards, name), name)
 
 
 def decode_tensor(file: GgufFile, name: str) -> Array:
@@ -144,11 +187,13 @@ def decode_tensor(file: GgufFile, name: str) -> Array:
             return signs(FV_CODE.unpack(data, (file.vocabulary_size, tensor.shape[1])))
         if isinstance(tensor.type, Ternary):
             _, layer, matrix, _ = name.split(".")
-            scale = file.value("ternary_scales")[int(layer) * len(MATRICES) + MATRICES.index(matrix)]
+            scale = file.own_keys["ternary_scales"][int(layer) * len(MATRICES) + MATRICES.index(matrix)]
             return tensor.type.unpack(data, _matrix_shape(file, matrix)) * np.float32(scale)
-        if file.is_ours and name == "token_embd.prior":
+        if tensor.type.name in _INTEGERS:
+            return data.view(_INTEGERS[tensor.type.name]).reshape(tensor.shape)
+        if "code_bits" in file.own_keys and name == "token_embd.prior":
             values = data.view("<i2" if tensor.type.name == "I16" else "<f4")[: file.vocabulary_size]
-            return prior.decode(prior.StoredPrior(values, file.value("prior_step"), file.value("prior_offset")))
+            return prior.decode(prior.StoredPrior(values, file.own_keys["prior_step"], file.own_keys["prior_offset"]))
         return tensor.type.unpack(data, tensor.shape)
 
 

@@ -117,8 +117,10 @@ class HubPath:
 Location = LocalPath | HubPath
 
 
-def locate(source: str | os.PathLike[str]) -> Location:
+def locate(source: str | os.PathLike[str] | Location) -> Location:
     """Takes a path, the Hub's own `hf://` form, the address of its page, or `OWNER/NAME` where no such path exists."""
+    if isinstance(source, Location):
+        return source
     text = os.fspath(source)
     path = Path(text).expanduser()
     if path.exists():

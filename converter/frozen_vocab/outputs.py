@@ -41,6 +41,15 @@ def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
         raise FrozenVocabError(f"{path} cannot be written: there is no folder {path.parent}.")
 
 
+def check_room(path: Path, size: int) -> None:
+    """Refuses work whose files would not fit beside `path`."""
+    if (free := shutil.disk_usage(Path(os.path.realpath(path)).parent).free) < size:
+        raise FrozenVocabError(
+            f"{path} cannot be written: the work needs {size / 1e6:,.0f} MB there, and {free / 1e6:,.0f} MB are free. "
+            "Free some space or choose another place."
+        )
+
+
 def _exists(path: Path) -> FrozenVocabError:
     return FrozenVocabError(f"{path} exists. Pass --force to replace it.")
 

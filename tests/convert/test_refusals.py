@@ -231,3 +231,13 @@ def test_another_projects_tensor_type(tiny_gguf, tmp_path, command):
     at = data.index(name) + len(name) + 4 + 2 * 8
     (tmp_path / "theirs.gguf").write_bytes(data[:at] + (36).to_bytes(4, "little") + data[at + 4 :])
     assert "bitnet.cpp's I2_S" in refusal(command, tmp_path / "theirs.gguf")
+
+
+def test_a_model_that_is_not_causal(folder, refused):
+    edit_json(folder / "config.json", is_causal=False)
+    assert "is_causal = False is not supported" in refused(folder)
+
+
+def test_a_model_that_sentence_transformers_pools(folder, refused):
+    (folder / "modules.json").write_text('[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]')
+    assert "sentence-transformers pools" in refused(folder)

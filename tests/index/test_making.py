@@ -63,16 +63,16 @@ def test_a_split_model_on_the_hub(tools, indexed, tmp_path):
     parts = split(tools, indexed(), tmp_path / "repository")
     with serving_hub(tmp_path / "repository") as hub:
         report = json.loads(run(*FV, "index", "hf://lab/model", "--json", env=hub.environment).stdout)
-        Path(report["path"]).unlink()
         assert hub.fetched == {part.name for part in parts}
         shutil.copy(indexed(), tmp_path / "repository" / "other.gguf")
         assert "other.gguf. Name one" in run(*FV, "index", "hf://lab/model", env=hub.environment, check=False).stderr
-    assert "using" in complete(tools, report["model"])[1][0]
+    assert "using" in complete(tools, report["model"], FV_INDEX_FOLDER=Path(report["path"]).parent)[1][0]
+    Path(report["path"]).unlink()
 
 
 def test_converting_and_indexing_at_once(tmp_path):
     config = replace(tiny.TINY, width=128)
-    folder = tiny.write_folder(tmp_path / "a", "A", config=config, tokens=2000)
+    folder = tiny.write_folder(tmp_path / "a", "A", config=config, tokens=12_000)
     assert "same top token" in fv("convert", folder, tmp_path / "a.gguf", "--index").stdout
     assert frozen_vocab.inspect(tmp_path / "a.gguf").index.fits
 
@@ -96,7 +96,7 @@ def test_a_head_too_small_to_gain_is_left_alone(tools, tiny_gguf, tmp_path):
         ("chameleon", {}, "rearranges its logits"),
         ("llama", {"attention.causal": False}, "does not generate text"),
         ("llama", {"embedding_length": 16_384}, "past the limit of 8,192"),
-        ("llama", {"block_count": 3}, "did not load"),
+        ("llama", {"block_count": 3}, "cannot be loaded"),
     ],
 )
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 // One matmul on Arm, by stock's kernel or ours, for an emulator to count. The values play no part.
 //
 //   instructions TYPE INPUTS stock|ours|neither
+#include "ggml.h"
 #include "kernels.h"
 
 #include <cstdlib>
@@ -16,12 +17,11 @@ packed  ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0, ggml_gemv_q4_0_4x4_q8_
     ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K, ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K,
     ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0;
 }
-extern const fv_kernels fv_kernels_neondot;
+extern "C" const fv_kernels fv_kernels_neondot;
 
 constexpr int ROWS = 32, COLS = 2048, MOST_INPUTS = 32;
 
-alignas(FV_LINE) static uint8_t weights[2 * ROWS * COLS], inputs[MOST_INPUTS * 4 * COLS],
-    scratch[FV_MATMUL_SCRATCH_BYTES];
+alignas(FV_LINE) static uint8_t weights[2 * ROWS * COLS], inputs[MOST_INPUTS * 4 * COLS], scratch[1 << 20];
 static float outputs[MOST_INPUTS * ROWS];
 
 static void with_stock(int type, int n_inputs) {
@@ -34,28 +34,26 @@ static void with_stock(int type, int n_inputs) {
         }
     };
     switch (type) {
-    case FV_Q8_0: return repacked(ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0);
-    case FV_Q4_0: return repacked(ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0);
-    case FV_IQ4_NL: return repacked(ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0);
-    case FV_Q6_K: return repacked(ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K);
-    case FV_Q5_K: return repacked(ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K);
-    case FV_Q4_K: return repacked(ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K);
-    case FV_Q1_0: return repacked(ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0);
-    case FV_Q5_0: return by_rows(ggml_vec_dot_q5_0_q8_0);
-    case FV_Q2_0: return by_rows(ggml_vec_dot_q2_0_q8_0);
-    case FV_TQ1_0: return by_rows(ggml_vec_dot_tq1_0_q8_K);
-    case FV_TQ2_0: return by_rows(ggml_vec_dot_tq2_0_q8_K);
+    case GGML_TYPE_Q8_0: return repacked(ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0);
+    case GGML_TYPE_Q4_0: return repacked(ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0);
+    case GGML_TYPE_IQ4_NL: return repacked(ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0);
+    case GGML_TYPE_Q6_K: return repacked(ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K);
+    case GGML_TYPE_Q5_K: return repacked(ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K);
+    case GGML_TYPE_Q4_K: return repacked(ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K);
+    case GGML_TYPE_Q1_0: return repacked(ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0);
+    case GGML_TYPE_Q5_0: return by_rows(ggml_vec_dot_q5_0_q8_0);
+    case GGML_TYPE_Q2_0: return by_rows(ggml_vec_dot_q2_0_q8_0);
+    case GGML_TYPE_TQ1_0: return by_rows(ggml_vec_dot_tq1_0_q8_K);
+    case GGML_TYPE_TQ2_0: return by_rows(ggml_vec_dot_tq2_0_q8_K);
     default: std::abort();
     }
 }
 
 static void with_ours(int type, int n_inputs) {
-    const int            at = fv_find_format(type), n_blocks = COLS / FV_FORMATS[at].block_cols;
-    const auto &         kernels    = fv_kernels_neondot.matmul.of[at];
-    const size_t         row_bytes  = n_blocks * FV_FORMATS[at].block_bytes;
-    const size_t         each_input = n_blocks * kernels.input_bytes;
-    const fv_matmul_task task       = {weights,    row_bytes, ROWS,    n_blocks, inputs,
-                                       each_input, n_inputs,  outputs, ROWS,     scratch};
+    const fv_matmul_kernels & kernels   = *fv_find_format(&fv_kernels_neondot, type);
+    const size_t              row_bytes = COLS / kernels.format.block_cols * kernels.format.block_bytes;
+    const fv_matmul_task      task      = {weights,  row_bytes, ROWS, COLS,   1, inputs, kernels.input_bytes(COLS),
+                                           n_inputs, outputs,   ROWS, scratch};
     kernels.multiply(&task);
 }
 

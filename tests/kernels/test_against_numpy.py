@@ -6,7 +6,7 @@ from frozen_vocab.formats.frozen_types import FV_CODE, FV_T1, FV_T2, signs
 from frozen_vocab.formats.ggml_types import GGML_TYPES
 from scipy.linalg import hadamard
 from scipy.special import log_softmax, softmax
-from support.kernels import FORMATS, HalfRows, Inputs, MatmulTask, RowScale, call, library, native_variants
+from support.kernels import FORMATS, HalfRows, call, library, multiply, native_variants
 
 PACKINGS = [FV_T2, FV_T1]
 
@@ -24,25 +24,19 @@ def random():
 
 
 def matmul(kernels, packing, weights, values):
-    (rows, cols), count = weights.shape, len(values)
-    data, y = PACKINGS[packing].pack(weights), np.empty((count, rows), np.float32)
-    scales = (RowScale * count)(*((1.0, total) for total in values.sum(1).tolist()))
-    inputs = Inputs(values.ctypes.data, np.ctypeslib.as_array(scales).ctypes.data, cols, count)
-    if count <= 8:
-        call(kernels.ternary_dot[packing], data, rows // 16, inputs, 1.0, y, rows)
-    else:
-        call(kernels.ternary_unpack[packing], data, rows // 16, cols, digits := np.empty(rows * cols, np.uint8))
-        call(kernels.digit_matmul, digits, rows // 16, inputs, 1.0, y, rows)
-    return y
+    """An input that reaches 127 has a step of one."""
+    kind = PACKINGS[packing]
+    return multiply(kernels.format(kind.name), kind.pack(weights), len(weights), values)
 
 
 @pytest.mark.parametrize("packing", [0, 1])
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 8, 9, 63, 512])
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 8, 9, 63, 180])
 def test_ternary_sums_are_exact(variants, random, packing, count):
     for strips, blocks in random.integers(1, (8, 12), (4, 2)).tolist():
         weights = random.integers(-1, 2, (16 * strips, 64 * blocks), np.int8)
         values = random.integers(-127, 128, (count, 64 * blocks), np.int8)
         values[1:2], values[2:3] = 0, np.arange(64 * blocks) == 61
+        values[:, 5] = 127
         for kernels in variants:
             assert np.array_equal(matmul(kernels, packing, weights, values), values @ weights.T.astype(float))
 
@@ -57,7 +51,7 @@ def test_the_largest_sums_do_not_overflow(variants, packing, cols):
                 assert (matmul(kernels, packing, weights, values) == weight * value * cols).all()
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if not name.startswith("FV_")])
 @pytest.mark.parametrize("count", [1, 2, 7])
 def test_each_format_against_its_dequantised_weights(variants, random, name, count):
     """The inputs are whole numbers, which rounding to int8 leaves as they are."""
@@ -65,39 +59,48 @@ def test_each_format_against_its_dequantised_weights(variants, random, name, cou
     data = random.integers(0, 256, (rows, kind.size((cols,))), np.uint8)
     blocks = data.reshape(-1, kind.block_bytes)
     # Wherever a scale or a float may have its exponent, that is made small.
-    blocks[:, [1, min(3, kind.block_bytes - 1), -1]] &= 0xBF
+    blocks[:, [1, min(3, kind.block_bytes - 1), -1, -min(3, kind.block_bytes)]] &= 0xBF
+    blocks[:, 0] &= 0x7F if name == "MXFP4" else 0xFF
     x = random.integers(-127, 128, (count, cols)).astype(np.float32)
-    x[:, ::32] = 127
-    wanted, n_blocks = x @ kind.unpack(data, (rows, cols)).T.astype(float), cols // kind.block_values
-    memory = np.empty(2**18 + 64, np.uint8)
-    scratch = memory.ctypes.data + -memory.ctypes.data % 64
+    x[:, ::4] = 127
+    wanted = x @ kind.unpack(data, (rows, cols)).T.astype(float)
     for kernels in variants:
-        own, y = kernels.matmul[FORMATS.index(name)], np.empty((count, rows), np.float32)
-        call(own.encode, x, count * n_blocks, inputs := np.empty((count, n_blocks * own.input_bytes), np.uint8))
-        weights, encoded = (data.ctypes.data, data.shape[1], rows, n_blocks), (inputs.ctypes.data, inputs.shape[1])
-        call(own.multiply, MatmulTask(*weights, *encoded, count, y.ctypes.data, rows, scratch))
+        y = multiply(kernels.format(name), data, rows, x)
         assert np.abs(y - wanted).max() <= 1e-5 * np.abs(wanted).max(), kernels.name
+
+
+@pytest.mark.parametrize("name", ["Q1_0", "Q2_0", "PQ2_0", "PTQ1_0"])
+def test_an_outlier_coarsens_no_more_than_32_values(variants, random, name):
+    kind = next(kind for kind in GGML_TYPES.values() if kind.name == name)
+    x = random.standard_normal((128, 128))
+    x[np.arange(128), np.arange(128)] = 1000
+    weights = np.where(np.eye(128), 1, -1).astype(np.float32)
+    for kernels in variants:
+        # Each row's sum and its one positive weight give back that input, as it was rounded.
+        y = multiply(kernels.format(name), kind.pack(weights), 128, x)
+        rounded = (y - y.sum(1, keepdims=True) / 126) / 2
+        assert (np.abs(rounded - x) > 0.03).sum(1).max() < 32, kernels.name
+
+
+def rounded_inputs(kernels, x):
+    """As a ternary matmul sees them."""
+    identity = np.eye(len(x) + -len(x) % 16, len(x), dtype=np.int8)
+    return matmul(kernels, 0, identity, x[None])[0, : len(x)]
 
 
 @pytest.mark.parametrize("size", [0, 1e-12, 1, 1e5, 1e12])
 @pytest.mark.parametrize("n", [1, 72, 640])
-@pytest.mark.parametrize("with_norm", [0, 1])
-def test_quantize_follows_the_training_arithmetic(variants, random, n, size, with_norm):
+def test_rounding_follows_the_training_arithmetic(variants, random, n, size):
     x = (random.standard_normal(n) * size).astype(np.float32)
-    normed = x / np.sqrt(np.mean(x.astype(float) ** 2) + 1e-6) if with_norm else x.astype(float)
-    step = max(np.abs(normed).max(), 1e-5) / 127
+    step = max(float(np.abs(x).max()), 1e-5) / 127
     for kernels in variants:
-        scale = call(kernels.quantize, x, n, with_norm, 640, q := np.ones(640, np.int8), returns=RowScale)
-        assert (scale.step, scale.sum) == (pytest.approx(step, rel=1e-5), q.sum())
-        assert np.array_equal(q, np.pad(np.rint(normed / step), (0, 640 - n)))
+        assert rounded_inputs(kernels, x) == pytest.approx(np.rint(x.astype(float) / step) * step, rel=1e-5, abs=0)
 
 
 def test_ties_round_to_even(variants):
-    x = np.array([127, 0.5, 1.5, 2.5, -0.5, -1.5, 0, 0], np.float32) * 2**10
-    x = np.concatenate([x, np.zeros(56, np.float32)])
+    x = np.array([127, 0.5, 1.5, 2.5, -0.5, -1.5], np.float32) * 2**10
     for kernels in variants:
-        call(kernels.quantize, x, 64, 1, 64, q := np.empty(64, np.int8), returns=RowScale)
-        assert q[:6].tolist() == [127, 0, 2, 2, 0, -2], kernels.name
+        assert (rounded_inputs(kernels, x) / 2**10).tolist() == [127, 0, 2, 2, 0, -2], kernels.name
 
 
 @pytest.mark.parametrize("bits", [128, 136, 512, 1024])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import run
-from support.kernels import FLAGS, KERNELS
+from support.kernels import COMMON_SOURCES, FLAGS, KERNELS
 
 pytestmark = pytest.mark.platforms
 
@@ -22,8 +22,16 @@ def program(stock_tools, tmp_path_factory):
     run("aarch64-linux-gnu-gcc", *flags, "-c", ggml / "src/ggml-cpu/arch/arm/quants.c", "-o", folder / "quants.o")
     sources = [Path(__file__).with_name("instructions.cpp"), ggml / "src/ggml-cpu/arch/arm/repack.cpp"]
     our_flags = [*flags, *FLAGS["neondot"].split()]
-    run("aarch64-linux-gnu-g++", *our_flags, "-c", KERNELS / "neondot.cpp", "-o", folder / "ours.o")
-    sources += [KERNELS / "scalar.cpp", KERNELS / "codes.cpp", folder / "ours.o"]
+    run(
+        "aarch64-linux-gnu-g++",
+        *our_flags,
+        "-DFV_ISA=neondot",
+        "-c",
+        KERNELS / "vector/variant.cpp",
+        "-o",
+        folder / "ours.o",
+    )
+    sources += [*COMMON_SOURCES, KERNELS / "select.cpp", folder / "ours.o"]
     linking = ["-static", "-Wl,--gc-sections", "-o", folder / "instructions"]
     run("aarch64-linux-gnu-g++", "-std=c++17", *flags, *sources, folder / "quants.o", *linking)
     return folder / "instructions"

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 from frozen_vocab.building.series import Series
-from frozen_vocab.machine import cpu_quotas
 from support.commands import run
 
-OPERATIONS = Series().folder / "overlay/ggml/src/ggml-cpu/fv"
+OPERATIONS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/threads"
 ONE_CPU = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
 
 
@@ -62,4 +61,23 @@ def test_cgroup_quotas(tools, tmp_path):
             (tmp_path / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / str(number) / name).write_text(text + "\n")
         assert int(run(tmp_path / "quota", groups, tmp_path / str(number)).stdout) == (wanted or 2**31 - 1), groups
-        assert min(cpu_quotas(groups, tmp_path / str(number)), default=None) == wanted, groups
+
+
+@pytest.mark.slow
+def test_cgroup_memory_limits(tools, tmp_path):
+    (tmp_path / "room.cpp").write_text(
+        '#include "ggml-usable-memory.h"\n#include <iostream>\n#include <sstream>\n'
+        "int main(int, char ** a) { std::istringstream groups(a[1]); std::cout << ggml_memory_quota(groups, a[2]); }"
+    )
+    run("c++", "-std=c++17", f"-I{tools.parents[1] / 'src/ggml/src'}", tmp_path / "room.cpp", "-o", tmp_path / "room")
+    cases = [
+        ("0::/", {"memory.max": "1000", "memory.stat": "anon 300\nfile 600"}, 700),
+        ("0::/a", {"a/memory.max": "max", "memory.max": "500", "memory.stat": "file 1\nanon 900"}, 0),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "800", "memory/memory.stat": "rss 1\ntotal_rss 50"}, 750),
+        ("0::/", {"memory.max": "max"}, 2**63 - 1),
+    ]
+    for number, (groups, files, wanted) in enumerate(cases):
+        for name, text in files.items():
+            (tmp_path / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / str(number) / name).write_text(text + "\n")
+        assert int(run(tmp_path / "room", groups, tmp_path / str(number)).stdout) == wanted, groups

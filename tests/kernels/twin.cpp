@@ -7,9 +7,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <set>
+#include <string>
 #include <vector>
 
-extern const fv_kernels VARIANT;
+extern "C" const fv_kernels VARIANT;
 
 namespace {
 
@@ -51,68 +53,6 @@ template <class F> void compare(const char * kernel, double tolerance, F run) {
     ++n_checks;
 }
 
-void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, const uint8_t * weights, int strips,
-                        const fv_inputs & x, float scale, float * y) {
-    struct alignas(FV_LINE) row_scratch {
-        uint8_t bytes[FV_LOOKUP_ROW_BYTES];
-    };
-    const size_t             rows = strips * FV_STRIP_ROWS;
-    std::vector<uint16_t>    index(rows * x.cols / 4);
-    std::vector<row_scratch> scratch(rows);
-    lookup.index[packing](weights, strips, x.cols, index.data(), 4 * rows);
-    // The second part's scale is doubled, and its results halved again.
-    const int            cut      = strips / 2 * FV_STRIP_ROWS;
-    const fv_lookup_rows parts[2] = {{index.data(), 4 * rows, cut, scale},
-                                     {index.data() + 4 * cut, 4 * rows, int(rows) - cut, 2 * scale}};
-    for (int t = 0; t < x.count; t += FV_LOOKUP_INPUTS) {
-        const fv_inputs some = {x.values + t * x.cols, x.scales + t, x.cols, std::min(FV_LOOKUP_INPUTS, x.count - t)};
-        lookup.matmul(parts, 2, &some, y + t * rows, rows, scratch.data());
-    }
-    for (size_t i = 0; i < x.count * rows; ++i) {
-        y[i] /= int(i % rows) < cut ? 1 : 2;
-    }
-}
-
-// `extreme` is 0 for random data, or the value of every input against weights that are all +1.
-void check_ternary(fv_packing packing, int strips, int cols, int count, int extreme) {
-    const int block_bytes = packing == FV_2BIT ? FV_BLOCK_BYTES<FV_2BIT> : FV_BLOCK_BYTES<FV_1P6BIT>;
-    const int rows        = strips * FV_STRIP_ROWS;
-
-    auto weights = integers<uint8_t>(size_t(strips) * cols / FV_BLOCK_COLS * block_bytes, extreme ? 255 : 0, 255);
-    for (uint8_t & byte : weights) {
-        byte &= packing == FV_2BIT ? ~(byte >> 1 & 0x55) : 255; // a 2-bit field is never 3
-    }
-    const auto values = integers<int8_t>(size_t(count) * cols, extreme ? extreme : -127, extreme ? extreme : 127);
-
-    std::vector<fv_row_scale> scales(count, {1, 0});
-    for (size_t i = 0; i < values.size(); ++i) {
-        scales[i / cols].sum += values[i];
-        scales[i / cols].step = float(1 + i / cols);
-    }
-    const fv_inputs inputs = {values.data(), scales.data(), cols, count};
-
-    const auto matmuls = [&](const fv_kernels & kernels, const fv_lookup * lookup) {
-        floats y(size_t(count) * rows);
-        if (lookup) {
-            multiply_by_lookup(*lookup, packing, weights.data(), strips, inputs, 0.5f, y.data());
-        } else if (count <= FV_DIRECT_BATCH) {
-            kernels.ternary_dot[packing](weights.data(), strips, &inputs, 0.5f, y.data(), rows);
-        } else {
-            std::vector<uint8_t> digits(size_t(rows) * cols);
-            kernels.ternary_unpack[packing](weights.data(), strips, cols, digits.data());
-            kernels.digit_matmul(digits.data(), strips, &inputs, 0.5f, y.data(), rows);
-        }
-        return y;
-    };
-    compare("ternary", 0, [&](const fv_kernels & kernels) { return matmuls(kernels, nullptr); });
-    if (VARIANT.lookup) {
-        compare("lookup", 0, [&](const fv_kernels & kernels) { return matmuls(kernels, kernels.lookup); });
-        // Damaged weights have no right result, but the sanitizer must see no read outside the tables.
-        std::fill(weights.begin(), weights.end(), 255);
-        matmuls(VARIANT, VARIANT.lookup);
-    }
-}
-
 void check_rows(int n, float size) {
     const floats x = reals(n, size), weight = reals(n, 2), other = reals(n, 2), small = reals(n, 12);
     const auto   row = [&](const char * kernel, auto run) {
@@ -131,17 +71,6 @@ void check_rows(int n, float size) {
     row("rms_norm", [&](auto & k, float * y) { k.rms_norm(x.data(), nullptr, nullptr, 1e-6f, n, y); });
     row("rope_halves", [&](auto & k, float * y) { k.rope_halves(small.data(), weight.data(), n / 2 * 2, y); });
     row("rope_pairs", [&](auto & k, float * y) { k.rope_pairs(small.data(), weight.data(), n / 2 * 2, y); });
-
-    const int cols = (n + FV_BLOCK_COLS - 1) / FV_BLOCK_COLS * FV_BLOCK_COLS;
-    for (const bool with_norm : {false, true}) {
-        compare("quantize", 1e-6, [&](const fv_kernels & kernels) {
-            std::vector<int8_t> q(cols, 1);
-            const fv_row_scale  scale = kernels.quantize(x.data(), n, with_norm, cols, q.data());
-            floats              all(q.begin(), q.end());
-            all.insert(all.end(), {scale.step, float(scale.sum)});
-            return all;
-        });
-    }
     compare("to_half", 0, [&](const fv_kernels & kernels) {
         std::vector<uint16_t> y(n / FV_HALF_MULTIPLE * FV_HALF_MULTIPLE);
         kernels.to_half(x.data(), int(y.size()), y.data());
@@ -194,56 +123,130 @@ void check_index(int groups) {
     }
 }
 
-// Clearing the top bit of the exponent makes every scale or float a finite number below 2.
-std::vector<uint8_t> weight_rows(const fv_format & format, size_t n_blocks, int extreme) {
+void check_residuals(int chains, int depth) {
+    const auto planes = integers<uint8_t>(size_t(depth) * chains * 4, 0, 255);
+    compare("decode_residual", 0, [&](const fv_kernels & kernels) {
+        std::vector<int8_t> levels(chains * 32);
+        kernels.decode_residual(planes.data(), depth, int(levels.size()), levels.data());
+        return levels;
+    });
+
+    const int             n     = chains * FV_STRIP_ROWS;
+    const floats          scans = reals(n, 4), dots = reals(n, 400), prior = reals(n, 4);
+    std::vector<uint16_t> halves(2 * n);
+    fv_kernels_scalar.to_half(reals(halves.size(), 2).data(), 2 * n, halves.data());
+    const fv_residual_terms terms = {prior.data(), halves.data(), halves.data() + n, 1.5f};
+    compare("residual_logits", 0, [&](const fv_kernels & kernels) {
+        floats logits(n);
+        kernels.residual_logits(&terms, n, scans.data(), dots.data(), logits.data());
+        return logits;
+    });
+}
+
+// Clearing the top bit of an exponent makes every scale or float a finite number below 2.
+void limit_scales(const fv_format & format, uint8_t * block) {
+    const auto is_one_of = [&](std::set<std::string> names) { return names.count(format.name) > 0; };
+
+    const bool comes_last =
+        format.block_cols == 1 || is_one_of({"Q6_K", "Q3_K", "Q2_K", "IQ1_M", "TQ1_0", "TQ2_0", "PTQ1_0"});
+    if (is_one_of({"MXFP4"})) {
+        block[0] &= 0x7f;
+    } else if (!format.has_strips) {
+        block[comes_last ? format.block_bytes - 1 : 1] &= 0xbf;
+    }
+    if (is_one_of({"Q4_K", "Q5_K", "Q4_1", "Q5_1", "Q2_K"})) {
+        block[comes_last ? format.block_bytes - 3 : 3] &= 0xbf;
+    }
+}
+
+// Unless `extreme` is negative it is every byte of the weights.
+std::vector<uint8_t> weight_rows(const fv_format & format, size_t n_blocks, int extreme, bool has_threes = true) {
     auto bytes =
         integers<uint8_t>(n_blocks * format.block_bytes, extreme < 0 ? 0 : extreme, extreme < 0 ? 255 : extreme);
-
-    const bool scale_comes_last = format.block_cols == 1 || format.type == FV_Q6_K || format.type == FV_TQ1_0 ||
-                                  format.type == FV_TQ2_0 || format.type == FV_PTQ1_0;
+    for (uint8_t & byte : bytes) {
+        byte &= has_threes ? 255 : ~(byte >> 1 & 0x55);
+    }
     for (size_t at = 0; at < bytes.size(); at += format.block_bytes) {
-        bytes[at + (scale_comes_last ? format.block_bytes - 1 : 1)] &= 0xbf;
-        if (format.type == FV_Q4_K || format.type == FV_Q5_K) {
-            bytes[at + 3] &= 0xbf;
-        }
+        limit_scales(format, &bytes[at]);
     }
     return bytes;
 }
 
-// Unless `extreme` is negative it is every byte of the weights, and every input is as far from zero as it can be.
-void check_matmul(int format, int strips, int n_blocks, int count, int extreme) {
-    struct alignas(FV_LINE) scratch {
-        uint8_t bytes[FV_MATMUL_SCRATCH_BYTES];
+struct lines {
+    struct alignas(FV_LINE) line {
+        uint8_t bytes[FV_LINE];
     };
-    const fv_format & shape  = FV_FORMATS[format];
-    const int         n_rows = strips * FV_STRIP_ROWS, cols = n_blocks * shape.block_cols;
-    const auto        rows = weight_rows(shape, size_t(n_rows) * n_blocks, extreme);
+    std::vector<line> all;
 
+    explicit lines(size_t n_bytes) : all((n_bytes + FV_LINE - 1) / FV_LINE) {}
+
+    uint8_t * data() { return reinterpret_cast<uint8_t *>(all.data()); }
+};
+
+// In two parts. Empty if some weight has no entry.
+floats look_up(const fv_lookup & lookup, fv_matmul_task task) {
+    lines  memory(task.n_rows * lookup.row_bytes(task.n_cols)), scratch(task.n_rows * FV_LOOKUP_ROW_BYTES);
+    floats y(task.n_inputs * task.y_stride);
+
+    const fv_lookup_entries entries = {memory.data(), task.n_rows};
+    if (!lookup.find_entries(&task, entries, 0)) {
+        return {};
+    }
+    const int cut = task.n_rows / FV_STRIP_ROWS / 2 * FV_STRIP_ROWS, n_inputs = task.n_inputs;
+    for (int t = 0; t < n_inputs; t += FV_LOOKUP_INPUTS) {
+        const fv_lookup_rows parts[2] = {{entries, 0, cut, &y[t * task.y_stride], task.y_stride},
+                                         {entries, cut, task.n_rows - cut, &y[t * task.y_stride + cut], task.y_stride}};
+        fv_matmul_task       some     = task;
+        some.inputs += t * task.input_stride;
+        some.n_inputs = std::min(FV_LOOKUP_INPUTS, n_inputs - t);
+        some.scratch  = scratch.data();
+        lookup.multiply(&some, parts, 2);
+    }
+    return y;
+}
+
+// With extreme weights, every input is as far from zero as it can be. Otherwise a few are outliers.
+floats inputs_for(const fv_format & format, int count, int cols, int extreme) {
     floats x = extreme < 0 ? reals(size_t(count) * cols, 1) : floats(size_t(count) * cols, count % 2 ? 1 : -1);
-    std::fill_n(x.begin(), shape.block_cols * (count % 3 == 0), 0.0f);
+    for (size_t i = 5; extreme < 0 && i < x.size(); i += 300) {
+        x[i] *= 40;
+    }
+    std::fill_n(x.begin(), std::min(format.block_cols, cols) * (count % 3 == 0), 0.0f);
+    return x;
+}
 
-    const auto multiply = [&](const fv_kernels & kernels, int first, int n_inputs) {
-        const fv_matmul_kernels & matmul = kernels.matmul.of[format];
-        const size_t              stride = size_t(n_blocks) * matmul.input_bytes;
+void check_matmul(int format, int strips, int n_blocks, int count, int extreme) {
+    const fv_format & shape = VARIANT.formats[format].format;
+
+    const bool has_fields = std::set<std::string>{"Q2_0", "PQ2_0", "TQ2_0", "FV_T2"}.count(shape.name);
+    const bool has_threes = !has_fields || (!shape.has_strips && count % 2);
+    const int  n_rows = strips * FV_STRIP_ROWS, cols = n_blocks * shape.block_cols - (shape.has_strips ? count % 7 : 0);
+
+    const auto   rows = weight_rows(shape, size_t(n_rows) * n_blocks, extreme, has_threes);
+    const floats x    = inputs_for(shape, count, cols, extreme);
+
+    const auto multiply = [&](const fv_kernels & kernels, int first, int n_inputs, bool looks_up = false) {
+        const fv_matmul_kernels & matmul = kernels.formats[format];
+        const size_t              stride = matmul.input_bytes(cols);
 
         std::vector<uint8_t> inputs(n_inputs * stride);
-        std::vector<scratch> memory(n_inputs > 1);
+        lines                scratch(n_inputs > 1 ? matmul.scratch_bytes(cols) : 0);
         floats               y(size_t(n_inputs) * n_rows);
         for (int t = 0; t < n_inputs; ++t) {
-            matmul.encode(x.data() + size_t(first + t) * cols, n_blocks, inputs.data() + t * stride);
+            matmul.encode(x.data() + size_t(first + t) * cols, cols, inputs.data() + t * stride);
         }
-        const fv_matmul_task task = {
-            rows.data(), rows.size() / n_rows, n_rows,       n_blocks, inputs.data(), stride, n_inputs,
-            y.data(),    size_t(n_rows),       memory.data()};
+        const fv_matmul_task task = {rows.data(), rows.size() / n_rows, n_rows,        cols,
+                                     0.5f,        inputs.data(),        stride,        n_inputs,
+                                     y.data(),    size_t(n_rows),       scratch.data()};
         matmul.multiply(&task);
-        return y;
+        return looks_up ? look_up(*matmul.lookup, task) : y;
     };
     const floats found = multiply(VARIANT, 0, count), wanted = multiply(fv_kernels_scalar, 0, count);
 
-    // Sums cancel, so the error is measured against the largest.
+    // Sums cancel, so the error is measured against the largest. Those of our ternary formats are exact.
     const float largest = std::fabs(
         *std::max_element(wanted.begin(), wanted.end(), [](float a, float b) { return std::fabs(a) < std::fabs(b); }));
-    compare(shape.name, 1e-5, [&](const fv_kernels & kernels) {
+    compare(shape.name, shape.has_strips ? 0 : 1e-5, [&](const fv_kernels & kernels) {
         floats y = &kernels == &fv_kernels_scalar ? wanted : found;
         std::transform(y.begin(), y.end(), y.begin(), [&](float value) { return largest ? value / largest : value; });
         return y;
@@ -252,6 +255,15 @@ void check_matmul(int format, int strips, int n_blocks, int count, int extreme) 
         return &kernels == &fv_kernels_scalar ? multiply(VARIANT, count - 1, 1)
                                               : floats(found.end() - n_rows, found.end());
     });
+    if (VARIANT.formats[format].lookup && (extreme < 0 || !has_fields || !has_threes)) {
+        compare("lookup", 0, [&](const fv_kernels & kernels) {
+            floats y = &kernels == &VARIANT       ? multiply(VARIANT, 0, count, true)
+                       : has_fields && has_threes ? floats()
+                                                  : found;
+            y.insert(y.begin(), float(y.size()));
+            return y;
+        });
+    }
 }
 
 void check_attention(int count, int length, int n_queries) {
@@ -277,9 +289,9 @@ void check_attention(int count, int length, int n_queries) {
         kernels.blend(queries.data(), 0.3f, -0.8f, int(y.size()), y.data());
         return y;
     });
-    const auto blocks = weight_rows(FV_FORMATS[fv_find_format(FV_Q8_0)], count, -1);
+    const auto blocks = weight_rows({8, "Q8_0", 32, 34}, count, -1);
     compare("q8_0_to_half", 0, [&](const fv_kernels & kernels) {
-        std::vector<uint16_t> y(count * FV_COLS<FV_Q8_0>);
+        std::vector<uint16_t> y(count * 32);
         kernels.q8_0_to_half(blocks.data(), int(y.size()), y.data());
         return y;
     });
@@ -342,17 +354,6 @@ void check_hadamard(int n) {
 } // namespace
 
 int main() {
-    for (const fv_packing packing : {FV_2BIT, FV_1P6BIT}) {
-        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 63, 512}) {
-            for (int round = 0; round < (count > 60 ? 1 : 5); ++round) {
-                check_ternary(packing, between(1, 6), between(1, 11) * FV_BLOCK_COLS, count, 0);
-            }
-            for (const int cols : {2048, 8192}) {
-                check_ternary(packing, 1, cols, count % 50, cols == 2048 ? 127 : -127);
-                check_ternary(packing, 1, cols, count % 50, cols == 2048 ? -127 : 127);
-            }
-        }
-    }
     for (int round = 0; round < 30; ++round) {
         for (const float size : {0.0f, 1e-5f, 1.0f, 1e5f}) {
             check_rows(between(1, 300), size);
@@ -362,16 +363,17 @@ int main() {
         check_recurrent(between(1, 4) * FV_DELTA_ROWS, between(1, 8) * FV_HALF_MULTIPLE, between(1, 5));
         check_hadamard(FV_HALF_MULTIPLE << round % 8);
         check_index(between(1, 40));
+        check_residuals(between(1, round % 4 ? 40 : 4), between(1, FV_MOST_DEPTH));
         check_attention(between(1, 90), between(1, 16) * FV_HALF_MULTIPLE, between(1, FV_QUERIES));
     }
-    for (int format = 0; format < FV_N_FORMATS; ++format) {
-        const int cols = FV_FORMATS[format].block_cols;
-        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17}) {
+    for (int format = 0; format < VARIANT.n_formats; ++format) {
+        const int cols = VARIANT.formats[format].format.block_cols;
+        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 17, 64}) {
             check_matmul(format, between(1, 5), between(1, (cols == 1 ? 100 : 600) / cols), count, -1);
         }
         for (const int byte : {0x00, 0x7f, 0x80, 0xff}) {
             for (const int count : {1, 2, 5, 6}) {
-                check_matmul(format, 1, 2, count, byte);
+                check_matmul(format, 1, VARIANT.formats[format].format.has_strips ? 8192 / cols : 2, count, byte);
             }
         }
         // More inputs and columns than the scratch memory holds at once.

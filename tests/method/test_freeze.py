@@ -8,7 +8,7 @@ import frozen_vocab
 import numpy as np
 import pytest
 import torch
-from frozen_vocab.freezing.api import compare
+from frozen_vocab.freezing.folder import compare
 from frozen_vocab.freezing.search import CodeSearch
 from frozen_vocab.runtime.probe import Probe
 from frozen_vocab.training.run_folder import RunFolder

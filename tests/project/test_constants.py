@@ -7,10 +7,9 @@ import pytest
 from frozen_vocab.formats import limits
 from frozen_vocab.formats.frozen_types import FROZEN_TYPES, FV_CODE, TERNARY_TYPES
 from frozen_vocab.formats.ggml_types import GGML_TYPES
-from frozen_vocab.formats.kernel_types import TUNED_TYPES
-from frozen_vocab.formats.types import FORMAT_VERSION, MATRICES
+from frozen_vocab.formats.types import FORMAT_VERSION
 from support.commands import run
-from support.kernels import FORMATS, KERNELS
+from support.kernels import FORMATS, native_variants
 
 
 @pytest.mark.slow
@@ -22,22 +21,23 @@ def test_the_headers(tools, tmp_path):
         "GGML_FV_MAX_CODE_BITS": limits.MAX_BITS,
         "GGML_FV_MAX_COLS": limits.MAX_LENGTH,
         "LLAMA_MAX_LAYERS": limits.MAX_LAYERS,
-        "llama_model_fv::MAX_CONTEXT": limits.MAX_CONTEXT,
-        "llama_model_fv::FORMAT_VERSION": FORMAT_VERSION,
-        "llama_model_fv::N_MATRICES": len(MATRICES),
+        "FV_MAX_INDEXED_WIDTH": limits.MAX_INDEXED_WIDTH,
+        "FV_MAX_CONTEXT": limits.MAX_CONTEXT,
+        "FV_FORMAT_VERSION": FORMAT_VERSION,
     }
-    for kind in (kind for kind in GGML_TYPES.values() if kind.name in TUNED_TYPES):
-        wanted |= {f"FV_{kind.name}": kind.id, f"GGML_TYPE_{kind.name}": kind.id}
-        wanted |= {f"FV_COLS<FV_{kind.name}>": kind.block_values, f"FV_BYTES<FV_{kind.name}>": kind.block_bytes}
     pairs = [*wanted.items(), *(("GGML_FV_STRIP_ROWS", kind.row_multiple) for kind in TERNARY_TYPES.values())]
     checks = "".join(f"static_assert({name} == {value});\n" for name, value in pairs)
-    (tmp_path / "check.cpp").write_text(f'#include "fv/model.h"\n#include "{KERNELS}/formats.h"\n{checks}')
+    headers = ("llama-hparams", "fv/index-saving", "fv/weights")
+    (tmp_path / "check.cpp").write_text("".join(f'#include "{name}.h"\n' for name in headers) + checks)
     folders = [f"-I{tools.parents[1] / 'src' / folder}" for folder in ("src", "include", "ggml/include")]
     run("c++", "-std=c++17", "-fsyntax-only", *folders, tmp_path / "check.cpp")
 
 
-def test_the_tuned_types():
-    assert sorted(TUNED_TYPES) == sorted(FORMATS)
+def test_the_kernels_formats(tools):
+    kinds = {kind.name: kind for kind in (*GGML_TYPES.values(), *TERNARY_TYPES.values())}
+    for name in FORMATS:
+        found, kind = native_variants(tools)["scalar"].format(name), kinds[name]
+        assert (found.type, found.block_cols, found.block_bytes) == (kind.id, kind.block_values, kind.block_bytes)
 
 
 def test_the_built_library(tools):

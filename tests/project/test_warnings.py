@@ -20,17 +20,21 @@ NEW_IN_PATCHES = sorted(SERIES.new_files())
 def test_no_warnings(tools, name):
     overlay, tree = SERIES.folder / "overlay", tools.parents[1] / "src"
     ours = [f"-I{overlay / folder}" for folder in ("src", "include", "ggml/include", "ggml/src/ggml-cpu/fv/kernels")]
-    theirs = [
-        f"-isystem{tree / f}" for f in ("include", "src", "common", "ggml/include", "ggml/src", "ggml/src/ggml-cpu")
-    ]
+    folders = (
+        "include",
+        "src",
+        "common",
+        "ggml/include",
+        "ggml/src",
+        "ggml/src/ggml-cpu",
+        "vendor",
+        "tools/server",
+        "tools/mtmd",
+    )
+    theirs = [f"-isystem{tree / folder}" for folder in folders]
     flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     file = tree / name if name in NEW_IN_PATCHES else overlay / name
-    assert (
-        run(
-            "c++", *flags, *ours, *theirs, f"-I{tools.parent / 'src/fv'}", "-xc++", "-include", file, "/dev/null"
-        ).stderr
-        == ""
-    )
+    assert run("c++", *flags, *ours, *theirs, "-xc++", "-include", file, "/dev/null").stderr == ""
 
 
 def test_the_files_that_patches_add_are_formatted(tools):

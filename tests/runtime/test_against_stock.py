@@ -77,6 +77,15 @@ def test_stock_refuses_frozen_models(stock_tools, tiny_gguf, arm):
     assert "invalid ggml type 290" in result.stderr
 
 
+def test_stock_refuses_a_float_bitnet(stock_tools, tmp_path):
+    """It would run it with another activation."""
+    fv("convert", write_pretrained(tmp_path, "bitnet", tie_word_embeddings=True), tmp_path / "model.gguf")
+    assert (
+        "wrong number of tensors"
+        in run(stock_tools / "llama-bench", "-m", tmp_path / "model.gguf", "-v", check=False).stderr
+    )
+
+
 @pytest.mark.parametrize("build", ["tools", "stock_tools"])
 def test_what_stocks_tools_make_of_an_ordinary_model_loads(request, tmp_path, build):
     folder = write_pretrained(tmp_path, "llama", hidden_size=96, intermediate_size=160, vocab_size=TOKENS + 5)

@@ -2,20 +2,41 @@
 
 import os
 import re
+import shutil
 import struct
+from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from frozen_vocab import inspect, read_tensor
+from frozen_vocab.benchmark.qwen import write_qwen
+from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.runtime.server import serving
 from support.agreement import llama_logits, random_tokens
 from support.commands import FV, fv, run
 from support.indexed import divergences
+from support.kernels import native_variants
 from support.ordinary import finish
-from support.qwen import BONSAI, LOW_BITS, SHAPES
+from support.qwen import BONSAI, KINDS, LOW_BITS, SHAPES
 
 IDS = random_tokens(200, BONSAI.tokens)
+WIDER_TYPES = [
+    "Q4_1",
+    "Q5_1",
+    "Q3_K",
+    "Q2_K",
+    "MXFP4",
+    "IQ4_XS",
+    "IQ3_S",
+    "IQ3_XXS",
+    "IQ2_S",
+    "IQ2_XS",
+    "IQ2_XXS",
+    "IQ1_M",
+    "IQ1_S",
+]
 
 
 @pytest.fixture
@@ -29,26 +50,46 @@ def with_ggml(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", ["qwen3", "qwen35"])
-@pytest.mark.parametrize("kind", [*LOW_BITS, "Q8_0", "Q5_0", "Q4_0", "IQ4_NL", "Q4_K_M", "Q5_K_M"])
+@pytest.mark.parametrize("kind", [*LOW_BITS, "Q8_0", "Q5_0", "Q4_0", "IQ4_NL", "Q4_K_M", "Q5_K_M", *WIDER_TYPES])
 def test_about_as_close_to_f32_as_ggml(qwen, with_ggml, shape, kind):
     wanted, found = with_ggml(qwen(shape, kind, True), IDS), llama_logits(qwen(shape, kind), IDS)
     # Stock reads the publisher's packings only as their Q2_0 twin.
     stocks = with_ggml(qwen(shape, "Q2_0" if kind.startswith("P") else kind), IDS)
-    limit = 2 if kind in LOW_BITS else 1.25
-    assert 0 < divergences(found, wanted).mean() <= limit * divergences(stocks, wanted).mean()
+    assert 0 < divergences(found, wanted).mean() <= 1.25 * divergences(stocks, wanted).mean()
 
 
-@pytest.mark.parametrize("kind", [*LOW_BITS, "Q8_0", "Q4_K_M"])
+def with_outliers(model, path):
+    """As in real models, a few channels of each norm's weight are far larger than the rest."""
+    file = GgufFile(Path(shutil.copy(model, path)))
+    for name in (name for name in file.tensors if name.endswith(("attn_norm.weight", "ffn_norm.weight"))):
+        values = file.data(name).view("<f4")
+        scaled = values * np.where(np.arange(len(values)) % 128 == 7, 8, 0.3).astype("<f4")
+        path.write_bytes(path.read_bytes().replace(values.tobytes(), scaled.tobytes()))
+    return path
+
+
+@pytest.mark.parametrize("kind", [*LOW_BITS, "Q4_K_M"])
+def test_outliers(qwen, with_ggml, tmp_path, kind):
+    twin = "Q2_0" if kind.startswith("P") else kind
+    models = qwen("qwen3", kind), qwen("qwen3", twin), qwen("qwen3", kind, True)
+    ours, stocks, floats = (with_outliers(model, tmp_path / f"{i}.gguf") for i, model in enumerate(models))
+    wanted = with_ggml(floats, IDS)
+    found, allowed = divergences(llama_logits(ours, IDS), wanted), divergences(with_ggml(stocks, IDS), wanted)
+    assert 0 < found.mean() <= 1.25 * allowed.mean()
+
+
+@pytest.mark.parametrize("kind", [*LOW_BITS, "Q8_0", "Q4_K_M", "MXFP4", "IQ3_S"])
 def test_experts(qwen, with_ggml, kind):
     """Rounding sends a few tokens to other experts, so the median is held."""
     wanted, found = with_ggml(qwen("qwen3moe", kind, True), IDS), llama_logits(qwen("qwen3moe", kind), IDS)
     stocks = with_ggml(qwen("qwen3moe", "Q2_0" if kind.startswith("P") else kind), IDS)
-    assert 0 < np.median(divergences(found, wanted)) <= 2 * np.median(divergences(stocks, wanted))
+    assert 0 < np.median(divergences(found, wanted)) <= 1.25 * np.median(divergences(stocks, wanted))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    ("kind", "cache"), [("Q2_0", "f16"), ("Q1_0", "q8_0"), ("PTQ1_0", "f16"), ("Q4_K_M", "q8_0"), ("F16", "f16")]
+    ("kind", "cache"),
+    [("Q2_0", "f16"), ("Q1_0", "q8_0"), ("PTQ1_0", "f16"), ("Q4_K_M", "q8_0"), ("F16", "f16"), ("IQ2_S", "f16")],
 )
 def test_the_same_bits_at_any_batch_size_and_thread_count(qwen, shape, kind, cache):
     options = ["--cache-type", cache]
@@ -63,7 +104,8 @@ def test_the_patterns_are_fused(tools, qwen):
     steps = re.findall(r"fv tasks: (\w+)", run(*command, env=os.environ | {"FV_COUNT_TASKS": "1"}).stderr)
     counts = {name: steps.count(name) for name in steps}
     # A DeltaNet layer's two gates read the input before its rotation, and so have a matmul of their own.
-    assert counts == {"matmul": 3 * 4 + 3 + 1, "gated": 4, "conv_in_place": 3, "delta_in_place": 3, "attention": 1}
+    recurrent = {"conv_in_place": 3, "delta_in_place": 3}
+    assert counts == {"matmul": 3 * 4 + 3 + 1, "gated": 4, "heads": 1, "attention": 1} | recurrent
 
 
 @pytest.mark.parametrize("kind", ["PQ2_0", "PTQ1_0"])
@@ -92,8 +134,20 @@ def test_inspect_names_the_body_and_its_kernels(qwen, kind, body):
     assert re.search(rf"(?m)^tuned kernels +F32, {kind}$", fv("inspect", qwen("qwen35", kind)).stdout)
 
 
-def test_inspect_names_the_types_that_ggml_keeps(qwen):
-    assert re.search(r"(?m)^ggml's kernels +Q3_K$", fv("inspect", qwen("qwen3", "Q3_K_M")).stdout)
+def test_inspect_names_the_types_that_ggml_keeps_and_why(qwen, monkeypatch):
+    assert inspect(qwen("qwen3", "NVFP4")).runtime["weights"]["NVFP4"]["reason"] == "we have no kernel for this type"
+    monkeypatch.setenv("FV_KERNEL", "ggml")
+    assert re.search(
+        r"(?m)^ggml's kernels +Q2_0 \(FV_KERNEL=ggml is set\)$", fv("inspect", qwen("qwen3", "Q2_0")).stdout
+    )
+
+
+@pytest.mark.parametrize("kind", LOW_BITS)
+def test_looking_up_a_large_batch_gives_the_same_bits(tools, tmp_path, monkeypatch, kind):
+    """Only AVX2 looks sums up, and only for so many rows."""
+    monkeypatch.setenv("FV_KERNEL", "avx2" if "avx2" in native_variants(tools) else "")
+    write_qwen(model := tmp_path / "wide.gguf", replace(BONSAI, feed_forward=2048), KINDS[kind])
+    assert np.array_equal(llama_logits(model, IDS[:128], batch=128, threads=2), llama_logits(model, IDS[:128], batch=8))
 
 
 @pytest.mark.parametrize("kind", ["Q2_0", "PTQ1_0"])

@@ -146,13 +146,6 @@ def test_a_backend_sampler_sees_the_logits(tools, tiny_gguf, arm):
     assert run(*command, "--backend-sampling").stdout == run(*command).stdout
 
 
-def test_quantize_refuses(tools, tiny_gguf, tmp_path, arm):
-    result = run(tools / "llama-quantize", "--allow-requantize", tiny_gguf(arm), tmp_path / "q", "Q4_0", check=False)
-    assert result.returncode == 1
-    assert "cannot be requantized" in result.stderr
-    assert not (tmp_path / "q").exists()
-
-
 def test_a_context_shift_leaves_a_model_that_sees_only_its_window_unmoved(tools, tmp_path, arm):
     """Shifting turns the cached keys, which shows as soon as it is done wrongly."""
     config = replace(TINY, windowed=(True, True), window=40, context=512)

@@ -7,7 +7,6 @@ import frozen_vocab
 import numpy as np
 import pytest
 import torch
-from frozen_vocab.building.series import Series
 from frozen_vocab.design.config import parse_config
 from frozen_vocab.design.families import FAMILIES
 from frozen_vocab.runtime.server import serving
@@ -43,10 +42,6 @@ def agrees(folder, limit, batches=(1, 3, 70), **options):
     return info
 
 
-def test_each_family_has_its_file_in_the_runtime():
-    assert {path.stem for path in (Series().folder / "overlay/src/fv/families").iterdir()} == FAMILIES.keys()
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("model_type", ["bitnet", "llama"])
@@ -62,7 +57,8 @@ def test_a_ternary_gemma(tmp_path):
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 def test_float_models(tmp_path, model_type):
     info = agrees(write_pretrained(tmp_path, model_type), LIMITS["A"])
-    assert (info.arm, info.architecture) == ("A", FAMILIES[info.family].stock_architecture or "fv-model")
+    assert (info.arm, info.architecture) == ("A", info.family)
+    assert bool(info.format_version) == (model_type == "bitnet")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -123,8 +119,7 @@ def test_frozen_codes_on_any_family(tmp_path, model_type, arm, scaling):
     settings = {"model_type": model_type, "rope_scaling": SCALINGS.get(scaling)}
     config = parse_config(SIZES | (GEMMA if "gemma" in model_type else {}) | settings, "a test")
     info = frozen_vocab.convert(write_folder(tmp_path, arm, config=config), tmp_path / "out.gguf", outtype="f16")
-    is_papers = model_type == "gemma3_text" and not scaling
-    assert (info.arm, info.architecture) == (arm, "frozen-gemma3" if is_papers else "fv-model")
+    assert (info.arm, info.architecture) == (arm, config.family.name)
     for batch in (1, 70):
         found = llama_logits(tmp_path / "out.gguf", IDS, batch=batch)
         assert rms_error(found, reference_logits(tmp_path, IDS)) <= LIMITS[arm]
@@ -147,7 +142,7 @@ def test_rope_scaling(tmp_path, model_type, form, scaling):
     info = agrees(folder, LIMITS["C" if form else "A"], batches=(1, 70))
     assert rms_error(unscaled, transformers_logits(folder, IDS)) > 2 * LIMITS["C"]
     on_stock = not form and model_type != "bitnet" and (model_type == "llama" or scaling == "linear")
-    assert (info.architecture != "fv-model") == on_stock
+    assert (info.format_version is None) == on_stock
 
 
 def test_windowed_layers_with_a_scaling_of_their_own(tmp_path):
@@ -181,7 +176,7 @@ def bitnet(tmp_path_factory):
 @pytest.mark.parametrize("outtype", ["f32", "f16", "bf16", "q8_0", "q4_0"])
 def test_outtype_sets_the_embedding(bitnet, tmp_path, outtype):
     info = frozen_vocab.convert(bitnet.parent, tmp_path / "out.gguf", outtype=outtype, ternary="1.6bit")
-    assert (info.tensors[-1].name, info.tensors[-1].type) == ("token_embd.weight", outtype.upper())
+    assert {tensor.name: tensor.type for tensor in info.tensors}["token_embd.weight"] == outtype.upper()
     assert info.body_type == "FV_T1"
     assert frozen_vocab.verify(bitnet.parent, tmp_path / "out.gguf", tokens=60).agrees
 
@@ -198,8 +193,8 @@ def test_the_tools_run_it_with_its_template(tools, bitnet, tmp_path):
     (tmp_path / "text").write_text(PROSE[:3000], "utf-8")
     report = run(tools / "llama-perplexity", "-m", bitnet, "-f", tmp_path / "text", "-c", 64, "--chunks", 2)
     assert re.search(r"Final estimate: PPL = \d", report.stdout + report.stderr)
-    refused = run(tools / "llama-quantize", "--allow-requantize", bitnet, tmp_path / "q", "Q4_0", check=False)
-    assert "cannot be requantized" in refused.stderr
+    run(tools / "llama-quantize", "--allow-requantize", bitnet, tmp_path / "q", "Q4_0")
+    assert frozen_vocab.inspect(tmp_path / "q").body_type == "FV_T2"
 
 
 def test_stock_refuses_it(stock_tools, bitnet):

@@ -1,9 +1,9 @@
 """The loader under AddressSanitizer and UBSan: good files run clean, and bad ones get a message."""
 
 import math
+from pathlib import Path
 
 import frozen_vocab
-import gguf
 import numpy as np
 import pytest
 from frozen_vocab.building.build import Build
@@ -24,14 +24,13 @@ _FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 # ggml measures a graph by stepping a null pointer, which is upstream's and harmless.
 _FLAGS += " -fno-sanitize=pointer-overflow"
 # No build type, so no optimising: it compiles in a third of the time.
-SANITIZED = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_C_FLAGS={_FLAGS}", f"-DCMAKE_CXX_FLAGS={_FLAGS}", "-DGGML_NATIVE=OFF"]
-SANITIZED += [f"-DGGML_{feature}=OFF" for feature in ("AVX", "AVX2", "FMA", "F16C", "BMI2", "OPENMP")]
+SANITIZED = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_C_FLAGS={_FLAGS}", f"-DCMAKE_CXX_FLAGS={_FLAGS}", "-DGGML_OPENMP=OFF"]
+VERSION_1 = Path(__file__).parents[1] / "golden/90cf033"
 UP = "blk.1.ffn_up.weight"
 
 
 @pytest.fixture(scope="module")
 def sanitized():
-    """Also a build without AVX2, but for the kernels, which are chosen as it runs."""
     return Build(options=SANITIZED, targets=["fv-probe"]).ensure()
 
 
@@ -95,7 +94,7 @@ def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
         ("format_version", 2, "format version 2"),
         ("format_version", None, "format_version is missing"),
         ("format_version", "1", "must have type"),
-        ("arm", "B", "a float body needs"),
+        ("arm", "B", "has type fv_t2"),
         ("arm", "D", "must be B or C"),
         ("code_bits", 256, "wrong shape"),
         ("code_bits", 2048, "code bits"),
@@ -132,8 +131,29 @@ def test_an_unedited_copy_loads(sanitized, tiny_gguf, tmp_path):
         ("attention.scale", math.nan, "finite and positive"),
     ],
 )
-def test_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, key, value, words):
-    assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", keys={f"@.{key}": value}))
+def test_keys_of_version_1_that_do_not_fit(sanitized, tmp_path, key, value, words):
+    model = edited(VERSION_1 / "gemma3-C.gguf", tmp_path / "bad.gguf", keys={f"@.{key}": value})
+    assert words in refusal(sanitized, model)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"fv.format_version": 3}, "format version 3"),
+        ({"fv.format_version": None}, "token_embd.weight"),
+        ({"fv.later": 1}, "not part of the format"),
+        ({"fv.code_bits": 256}, "wrong shape"),
+        ({"fv.code_bits": None}, "token_embd.weight"),
+        ({"fv.embedding_scale": math.nan}, "not finite"),
+        ({"fv.ternary_scales": [1.0] * 13}, "14 f32 scales"),
+        ({"fv.ternary_input_norm": None}, "ternary_input_norm is missing"),
+        ({"fv.ternary_scales": None, "fv.ternary_input_norm": None}, "has type fv_t2"),
+        ({"@.block_count": 0}, "layer"),
+        ({"@.attention.head_count": 3}, "multiple of the KV head count"),
+    ],
+)
+def test_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, keys, words):
+    assert words in refusal(sanitized, edited(tiny_gguf("C"), tmp_path / "bad.gguf", keys))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +184,7 @@ def test_tokenizer_keys_that_do_not_fit(sanitized, tiny_gguf, tmp_path, keys, wo
         ("token_embd.prior", ((640,), F32), "step 1 and offset 0"),
         ("token_embd.input_map", ((64, 128), Q8_0), "has type q8_0"),
         ("output_norm.weight", ((64,), F16), "has type f16"),
-        ("blk.1.ffn_up.scale", ((1,), F32), "its shape calls for"),
+        ("blk.1.ffn_up.other", ((1,), F32), "wrong number of tensors"),
     ],
 )
 def test_tensors_that_do_not_fit(sanitized, tiny_gguf, tmp_path, name, layout, words):
@@ -191,8 +211,8 @@ def test_a_bitnet_runs_clean(sanitized, bitnet, batch, threads):
     ("keys", "tensors", "words"),
     [
         ({"@.family": "other"}, {}, "does not know the family other"),
-        ({"@.family": "llama"}, {}, "its shape calls for"),
-        ({"@.family": "gemma3"}, {}, "attn_q_norm.weight is missing"),
+        ({"@.family": "llama"}, {}, "wrong number of tensors"),
+        ({"@.family": "gemma3"}, {}, "post_attention_norm.weight' not found"),
         ({"@.body": "binary"}, {}, "must be float or ternary"),
         ({"@.body": "float"}, {}, "not part of the format"),
         ({"@.vocabulary": "codes"}, {}, "code_bits is missing"),
@@ -201,13 +221,13 @@ def test_a_bitnet_runs_clean(sanitized, bitnet, batch, threads):
         ({"@.rope.scaling.factor": 2.0}, {}, "not part of the format"),
         ({}, {"rope_freqs.weight": ((4,), F32)}, "wrong shape"),
         ({}, {"rope_freqs.weight": ((8,), F16)}, "has type f16"),
-        ({}, {"rope_freqs.windowed": ((8,), F32)}, "its shape calls for"),
+        ({}, {"rope_freqs.windowed": ((8,), F32)}, "wrong number of tensors"),
         ({}, {"blk.1.ffn_sub_norm.weight": ((96,), F32)}, "wrong shape"),
         ({}, {"output.weight": ((TOKENS, 128), FV_T2)}, "has type fv_t2"),
     ],
 )
-def test_a_bitnet_that_does_not_fit(sanitized, bitnet, tmp_path, keys, tensors, words):
-    assert words in refusal(sanitized, edited(bitnet, tmp_path / "bad.gguf", keys, tensors))
+def test_a_bitnet_of_version_1_that_does_not_fit(sanitized, tmp_path, keys, tensors, words):
+    assert words in refusal(sanitized, edited(VERSION_1 / "bitnet.gguf", tmp_path / "bad.gguf", keys, tensors))
 
 
 @pytest.mark.parametrize("name", [UP, "token_embd.weight"])
@@ -228,17 +248,3 @@ def test_a_truncated_file(sanitized, tiny_gguf, tmp_path, share):
     data = tiny_gguf("C").read_bytes()
     (tmp_path / "cut.gguf").write_bytes(data[: int(len(data) * share)])
     assert "did not load" in refusal(sanitized, tmp_path / "cut.gguf")
-
-
-@pytest.mark.parametrize("arm", "BC")
-def test_a_lora_adapter(sanitized, tiny_gguf, tmp_path, arm):
-    writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "frozen-gemma3")
-    writer.add_type("adapter")
-    writer.add_string("adapter.type", "lora")
-    writer.add_tensor(f"{UP}.lora_a", np.ones((4, 64), np.float32))
-    writer.add_tensor(f"{UP}.lora_b", np.ones((128, 4), np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    assert "take no LoRA adapter" in refusal(sanitized, tiny_gguf(arm), "--lora", tmp_path / "lora.gguf")

@@ -86,7 +86,7 @@ def test_a_router(tiny_gguf, tmp_path, source):
 
 
 def test_shards_that_lie_anywhere(tools, tiny_gguf, tmp_path):
-    run(tools / "llama-gguf-split", "--split-max-tensors", 30, tiny_gguf("A"), tmp_path / "m")
+    run(tools / "llama-gguf-split", "--split-max-tensors", 10, tiny_gguf("A"), tmp_path / "m")
     first, *others = sorted(tmp_path.iterdir())
     (tmp_path / "elsewhere").mkdir()
     moved = ",".join(str(part.rename(tmp_path / "elsewhere" / part.name)) for part in others)

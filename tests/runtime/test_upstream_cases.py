@@ -6,15 +6,15 @@ import shutil
 import numpy as np
 import pytest
 from frozen_vocab.errors import FrozenVocabError
-from frozen_vocab.formats.kernel_types import TUNED_TYPES
 from frozen_vocab.runtime.probe import Probe
 from support.agreement import random_tokens
 from support.commands import run
+from support.kernels import FORMATS
 from support.upstream import upstream_test
 
 pytestmark = pytest.mark.slow
 
-TYPES = "|".join(name.lower().replace("_k", "_K") for name in TUNED_TYPES)
+TYPES = "|".join(name.lower().replace("_k", "_K") for name in FORMATS)
 SMALL, MEDIUM = r"\d{1,2}", r"\d{1,3}"
 # ggml's reference code takes minutes over the largest cases, so these keep the others.
 OPERATIONS = {
@@ -53,7 +53,7 @@ def test_every_architecture(shared, tools, tmp_path, monkeypatch):
             return np.stack(list(probe.logits(random_tokens(24, probe.vocabulary_size))))
 
     (folder := tmp_path / "models").mkdir()
-    run(upstream_test(shared, tools, "test-llama-archs"), "-o", folder, "-s", 1, "-a", "^(?!frozen-gemma3|fv-model)")
+    run(upstream_test(shared, tools, "test-llama-archs"), "-o", folder, "-s", 1)
     models, faults = sorted(folder.iterdir()), []
     for model in models:
         try:

@@ -65,6 +65,12 @@ def smollm_instruct():
     )
 
 
+def on_hub(name):
+    return Path(
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/model*")
+    )
+
+
 def gemma_gguf():
     def fill(folder):
         with (folder / "gemma.gguf").open("wb") as whole:

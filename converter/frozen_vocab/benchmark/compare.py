@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__
 from ..building.build import Build
 from ..errors import FrozenVocabError, first_line
-from ..formats.kernel_types import FORK_ONLY_TYPES
+from ..formats.low_bit_types import FORK_ONLY_TYPES
 from ..formats.model_names import fetch_gguf, open_gguf
 from ..formats.shards import bytes_per_token
 from ..inspection import ModelInfo, inspect, part_of
@@ -83,8 +83,9 @@ class _Column:
     def bytes_per_token(self) -> int:
         """An index stands in for the head."""
         info = self.info
-        if info.index:
-            return info.index.size + sum(tensor.size for tensor in info.tensors if part_of(tensor.name) != "embedding")
+        if info.index or info.vocabulary == "residuals":
+            read = (tensor.size for tensor in info.tensors if part_of(tensor.name) not in ("embedding", "residuals"))
+            return sum(read) + (info.index.size if info.index else 0)
         return bytes_per_token(open_gguf(info.path))
 
     @property
@@ -106,7 +107,8 @@ def _columns(infos: list[ModelInfo], threads: int, use_stock: bool, others: Sequ
             yield _Column(plain, "ggml's kernels", replace(ours, kernel="ggml"))
         for other in others if _runs_on_stock(info) else ():
             yield _Column(plain, str(other), replace(ours, tools=_tools_in(other)), is_foreign=True)
-        yield _Column(plain, patched.name, ours)
+        # A frozen vocabulary is its own index.
+        yield _Column(plain, patched.name, replace(ours, index=ours.model if info.vocabulary == "residuals" else None))
         if info.index and info.index.fits:
             yield _Column(info, patched.name, replace(ours, index=Path(info.index.path)))
         elif info.index:
@@ -178,7 +180,8 @@ def compare(
 
 
 def _runs_on_stock(info: ModelInfo) -> bool:
-    return info.format_version is None and not any(tensor.type in FORK_ONLY_TYPES for tensor in info.tensors)
+    is_ours = info.format_version is not None or info.vocabulary == "residuals"
+    return not is_ours and not any(tensor.type in FORK_ONLY_TYPES for tensor in info.tensors)
 
 
 def _summary(values: list[float], firsts: list[float], unit: str) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from ..formats.ggml_types import F32
 from ..formats.low_bit_types import Q1_0
 from ..formats.tensor_type import TensorType
 from ..formats.types import Array
+from ..runtime.ggml import Ggml
 from .seeded import seeded_vocabulary
 
 _EMBEDDING = "token_embd.weight"
@@ -37,7 +38,10 @@ class QwenShape:
     delta_heads: int = 0  # with any, three layers in four are DeltaNet layers, as in Qwen3.5
     delta_size: int = 128
     hadamard_size: int = 0  # of the rotation that Ternary Bonsai 2 folds into its weights
-    experts: int = 0  # of which each token uses two
+    experts: int = 0  # feed_forward is then each one's
+    used_experts: int = 2
+    delta_key_heads: int = 0  # if they are fewer than the others
+    is_tied: bool = True
     has_multi_token_head: bool = False  # Qwen3.5's, which is one more layer
 
     @property
@@ -48,21 +52,31 @@ class QwenShape:
     def blocks(self) -> int:
         return self.layers + self.has_multi_token_head
 
+    @property
+    def convolved(self) -> int:
+        return (self.delta_heads + 2 * (self.delta_key_heads or self.delta_heads)) * self.delta_size
+
+    @property
+    def has_shared_expert(self) -> bool:
+        return self.experts > 0 and self.delta_heads > 0
+
     def is_delta_net(self, layer: int) -> bool:
         return self.delta_heads > 0 and layer < self.layers and (layer + 1) % _ATTENTION_EVERY != 0
 
     def matrices(self) -> dict[str, tuple[int, ...]]:
         """Rows first."""
         width, inner, queries = self.width, self.delta_heads * self.delta_size, self.heads * self.head_size
-        delta_net = {"attn_qkv": (3 * inner, width), "attn_gate": (inner, width), "ssm_out": (width, inner)}
+        delta_net = {"attn_qkv": (self.convolved, width), "attn_gate": (inner, width), "ssm_out": (width, inner)}
         attention = dict.fromkeys(("attn_k", "attn_v"), (self.kv_heads * self.head_size, width))
         # Qwen3.5's query matrix also makes a gate for each head.
         attention |= {"attn_q": (queries * (2 if inner else 1), width), "attn_output": (width, queries)}
         feed_forward: dict[str, tuple[int, ...]] = {"ffn_down": (width, self.feed_forward)}
         feed_forward |= dict.fromkeys(("ffn_gate", "ffn_up"), (self.feed_forward, width))
         if self.experts:
-            feed_forward = {f"{name}_exps": (self.experts, *shape) for name, shape in feed_forward.items()}
-        return {_EMBEDDING: (self.tokens, width)} | {
+            shared = {f"{name}_shexp": shape for name, shape in feed_forward.items() if self.has_shared_expert}
+            feed_forward = shared | {f"{name}_exps": (self.experts, *shape) for name, shape in feed_forward.items()}
+        tables = [_EMBEDDING] if self.is_tied else [_EMBEDDING, "output.weight"]
+        return dict.fromkeys(tables, (self.tokens, width)) | {
             f"blk.{layer}.{name}.weight": shape
             for layer in range(self.blocks)
             for name, shape in {**(delta_net if self.is_delta_net(layer) else attention), **feed_forward}.items()
@@ -80,29 +94,42 @@ class QwenShape:
             if self.is_delta_net(layer):
                 norms["ssm_norm"] = self.delta_size
                 gates |= dict.fromkeys(("ssm_alpha", "ssm_beta"), self.delta_heads)
-                yield f"blk.{layer}.ssm_conv1d.weight", (3 * self.delta_heads * self.delta_size, _TAPS), 0, 0.5
+                yield f"blk.{layer}.ssm_conv1d.weight", (self.convolved, _TAPS), 0, 0.5
                 yield f"blk.{layer}.ssm_dt.bias", (self.delta_heads,), -1, 0.1
                 yield f"blk.{layer}.ssm_a", (self.delta_heads,), -0.5, 0.1
             else:
                 norms |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), self.head_size)
             for name, length in norms.items():
                 yield f"blk.{layer}.{name}.weight", (length,), 1, 0.1
+            if self.has_shared_expert:
+                yield f"blk.{layer}.ffn_gate_inp_shexp.weight", (self.width,), 0, self.width**-0.5
             for name, rows in gates.items():
                 yield f"blk.{layer}.{name}.weight", (rows, self.width), 0, self.width**-0.5
 
 
-def write_qwen(path: Path, shape: QwenShape, kind: TensorType, as_floats: bool = False) -> None:
+@dataclass(frozen=True)
+class Mix:
+    """A matrix takes the type of the first of these words that is in its name, as ggml quantises it."""
+
+    types: Mapping[str, TensorType]
+    ggml: Ggml
+
+    def type_of(self, name: str) -> TensorType:
+        return next(kind for word, kind in self.types.items() if word in name.replace("attn_output", "attn"))
+
+
+def write_qwen(path: Path, shape: QwenShape, kind: TensorType | Mix, as_floats: bool = False) -> None:
     """Types that hold a scale for 128 ternary weights get the same weights. `as_floats` stores `kind`'s at f32."""
     writer = GGUFWriter(path, shape.architecture)
     _add_shape(writer, shape)
     if shape.hadamard_size:
         _add_rotation(writer, shape)
     add_vocabulary(writer, seeded_vocabulary(shape.tokens), is_stock=True)
-    stored = F32 if as_floats else kind
-    plan = [
-        Planned(name, sizes, stored, functools.partial(_matrix, name, sizes, kind, as_floats))
-        for name, sizes in shape.matrices().items()
-    ]
+    plan = []
+    for name, sizes in shape.matrices().items():
+        own, ggml = (kind.type_of(name), kind.ggml) if isinstance(kind, Mix) else (kind, None)
+        data = functools.partial(_matrix, name, sizes, own, ggml, as_floats)
+        plan.append(Planned(name, sizes, F32 if as_floats else own, data))
     plan += [
         Planned(name, sizes, F32, functools.partial(_normal, name, sizes, *rest))
         for name, sizes, *rest in shape.floats()
@@ -119,19 +146,19 @@ def _normal(name: str, sizes: tuple[int, ...], mean: float, deviation: float) ->
 
 
 @functools.cache
-def _pieces(kind: TensorType, columns: int) -> Array:
+def _pieces(kind: TensorType, ggml: Ggml | None, columns: int) -> Array:
     """Packed, and scaled so that a row of so many columns has a length of about one."""
     random, sizes = _random("pieces"), (_PIECES * _PIECE_COLUMNS // _SCALE_COLUMNS, _SCALE_COLUMNS)
-    if kind.block_bytes * 8 > 3 * kind.block_values:
+    if ggml or kind.block_bytes * 8 > 3 * kind.block_values:
         values = random.standard_normal(sizes)
     else:
         values = random.choice([-1, 1] if kind is Q1_0 else [-1, 0, 1], sizes) * random.uniform(0.7, 1.3, (sizes[0], 1))
     values = (values / values.std() / columns**0.5).astype(np.float32).reshape(_PIECES, _PIECE_COLUMNS)
-    return kind.pack(values).view(np.uint8).reshape(_PIECES, -1)
+    return (ggml.pack(kind, values) if ggml else kind.pack(values)).view(np.uint8).reshape(_PIECES, -1)
 
 
-def _matrix(name: str, sizes: tuple[int, ...], kind: TensorType, as_floats: bool) -> Iterator[Array]:
-    pieces = _pieces(kind, sizes[-1])
+def _matrix(name: str, sizes: tuple[int, ...], kind: TensorType, ggml: Ggml | None, as_floats: bool) -> Iterator[Array]:
+    pieces = _pieces(kind, ggml, sizes[-1])
     if as_floats:
         pieces = kind.unpack(pieces, (_PIECES, _PIECE_COLUMNS))
     chosen = _random(name).integers(0, _PIECES, np.prod(sizes) // _PIECE_COLUMNS)
@@ -154,13 +181,18 @@ def _add_shape(writer: GGUFWriter, shape: QwenShape) -> None:
     if shape.experts:
         counts |= {
             "expert_count": shape.experts,
-            "expert_used_count": 2,
+            "expert_used_count": shape.used_experts,
             "expert_feed_forward_length": shape.feed_forward,
         }
+    if shape.has_shared_expert:
+        counts["expert_shared_feed_forward_length"] = shape.feed_forward
     if shape.delta_heads:
         counts |= {"rope.dimension_count": shape.head_size // 4, "ssm.conv_kernel": _TAPS}
         counts |= {"ssm.state_size": shape.delta_size, "ssm.inner_size": shape.delta_heads * shape.delta_size}
-        counts |= dict.fromkeys(("ssm.group_count", "ssm.time_step_rank"), shape.delta_heads)
+        counts |= {
+            "ssm.group_count": shape.delta_key_heads or shape.delta_heads,
+            "ssm.time_step_rank": shape.delta_heads,
+        }
         writer.add_rope_dimension_sections([11, 11, 10, 0])
     for key, count in counts.items():
         writer.add_uint32(f"{shape.architecture}.{key}", count)

@@ -3,6 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ from ..formats.types import FORMAT_VERSION
 from ..indexing.make import index
 from ..outputs import replacing
 from ..progress import log
+from ..runtime.ggml import Ggml
 from ..runtime.tools import run_tool
-from .qwen import QwenShape, write_qwen
+from .qwen import Mix, QwenShape, write_qwen
 from .seeded import seeded_checkpoint
 
 Suite = Callable[[Path], list[Path]]  # given the folder of tools
@@ -41,6 +43,20 @@ BONSAI_2 = QwenShape(
 )
 _QWEN3 = QwenShape(28, 1024, 3072, heads=16, kv_heads=8, head_size=128, tokens=151_936)
 _QWEN3_5 = QwenShape(24, 1024, 3584, heads=8, kv_heads=2, head_size=256, tokens=248_320, delta_heads=16)
+# These have their first layers only, which take the same time as any others.
+_QWEN3_5_4B = QwenShape(
+    8, 2560, 9216, heads=16, kv_heads=4, head_size=256, tokens=248_320, delta_heads=32, delta_key_heads=16
+)
+_QWEN3_6_35B = replace(
+    _QWEN3_5_4B, layers=4, width=2048, feed_forward=512, kv_heads=2, experts=256, used_experts=8, is_tied=False
+)
+# Like the mixes that are published.
+_MIXES = {
+    "mix-q4": {"output.weight": "Q6_K", "token_embd": "Q6_K", "down": "Q5_K", "ffn": "Q4_K", "": "Q5_K"},
+    "mix-iq4": {"output.weight": "Q6_K", "token_embd": "Q6_K", "down": "IQ4_XS", "ffn": "IQ3_S", "": "Q6_K"},
+    "mix-iq2": {"output.weight": "Q5_K", "token_embd": "Q4_K", "down": "IQ3_XXS", "ffn": "IQ2_S", "": "IQ4_XS"},
+    "mix-mxfp4": {"exps": "MXFP4", "": "Q8_0"},
+}
 
 
 def _kept(name: str, make: Callable[[Path], object]) -> Path:
@@ -88,7 +104,7 @@ def _write_for_stock(checkpoint: Checkpoint, path: Path) -> None:
     metadata.add_body(writer, config, checkpoint.vocabulary_size)
     add_vocabulary(writer, checkpoint.read_vocabulary(), is_stock=True)
     matrices = {name: checkpoint.ternary_matrix(name) for name in config.matrix_names()}
-    write_plan(writer, path, list(plan_weights(checkpoint, Q8_0, GgmlType.named("TQ2_0"), matrices, is_stock=True)))
+    write_plan(writer, path, list(plan_weights(checkpoint, Q8_0, GgmlType.named("TQ2_0"), matrices)))
 
 
 def _in_types(name: str, shape: QwenShape, *kinds: TensorType) -> Suite:
@@ -104,6 +120,11 @@ def _in_four_bits(name: str, shape: QwenShape) -> Suite:
     return lambda tools: [_kept(f"{name}-Q4_K_M", functools.partial(quantise, tools))]
 
 
+def _in_mix(name: str, shape: QwenShape, mix: str) -> Suite:
+    types = {word: GgmlType.named(kind) for word, kind in _MIXES[mix].items()}
+    return lambda tools: [_kept(f"{name}-{mix}", lambda path: write_qwen(path, shape, Mix(types, Ggml(tools))))]
+
+
 SUITES: dict[str, Suite] = {
     "paper": _paper,
     "bitnet": _bitnet,
@@ -112,4 +133,9 @@ SUITES: dict[str, Suite] = {
     "ternary-bonsai-2-2b": _in_types("Bonsai-2-2B", BONSAI_2, Q2_0, PQ2_0, PTQ1_0),
     "qwen3-0.6b": _in_four_bits("Qwen3-0.6B", _QWEN3),
     "qwen3.5-0.8b": _in_four_bits("Qwen3.5-0.8B", _QWEN3_5),
+    "qwen3.5-4b-iq2": _in_mix("Qwen3.5-4B", _QWEN3_5_4B, "mix-iq2"),
+    **{
+        f"qwen3.6-35b-a3b-{mix}": _in_mix("Qwen3.6-35B-A3B", _QWEN3_6_35B, f"mix-{mix}")
+        for mix in ("q4", "iq4", "mxfp4")
+    },
 }

@@ -31,7 +31,7 @@ STOCK_TOOLS = (
     "llama-tokenize",
     "llama-gguf-split",
 )
-PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample", "fv-settings")
+PATCHED_TOOLS = (*STOCK_TOOLS, "fv-probe", "fv-kernel-bench", "fv-sample", "fv-settings", "fv-inspect", "llama-imatrix")
 
 _OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
@@ -50,6 +50,7 @@ BUNDLED = Path(__file__).parents[1] / "bin"  # only a platform wheel has it
 _COMPILE_LESS = Path(__file__).with_name("compile-less.cmake")
 _COMPILER_SETTINGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS")
 _TOOLS, _NO_CHAT_PAGE = "build/bin", "no-chat-page"
+_ALL_KERNELS = "all-kernels"  # is asked for as a tool is
 _FAILURE = r"error:|undefined reference|CMake Error|Killed"
 
 
@@ -73,18 +74,19 @@ class Build:
         self.source = self.folder / "src"
         self.tools = BUNDLED if self.is_bundled else self.folder / _TOOLS
 
-    def is_finished(self) -> bool:
-        return self.is_bundled or self._is_finished_in(self.folder)
+    def is_finished(self, *tools: str) -> bool:
+        """Whether it has those tools, or with none named all of them."""
+        return self.is_bundled or self._wanted(tools) <= self._finished_in(self.folder)
 
     def why_no_chat_page(self) -> str | None:
         note = self.folder / _NO_CHAT_PAGE
         return note.read_text("utf-8") if note.is_file() else None
 
-    def ensure(self, jobs: int | None = None, chat_page: bool = False) -> Path:
-        """Returns the folder of tools, building whatever is out of date. `chat_page` counts a missing page as that."""
+    def ensure(self, *tools: str, jobs: int | None = None, chat_page: bool = False) -> Path:
+        """Builds the tools named, or else all, and returns their folder. `chat_page` retries a missing page."""
 
         def is_done() -> bool:
-            return self.is_finished() and not (chat_page and self.why_no_chat_page())
+            return self.is_finished(*tools) and not (chat_page and self.why_no_chat_page())
 
         if is_done():
             return self.tools
@@ -97,7 +99,7 @@ class Build:
             lock.acquire()
         try:
             if not is_done():
-                self._build(jobs or usable_cpus())
+                self._build(self._wanted(tools), jobs or usable_cpus())
         finally:
             lock.release()
         return self.tools
@@ -108,24 +110,39 @@ class Build:
         is_taken = (plain / "toolchain").is_file() and not _holds(plain / "toolchain", _toolchain())
         own = plain.with_name(f"{plain.name}+{_toolchain()[:8]}") if is_taken else plain
         others = [] if own_compiler else [plain, *sorted(plain.parent.glob(f"{plain.name}+*"))]
-        return next(filter(self._is_finished_in, [own, *others]), own)
+        return next(filter(self._finished_in, [own, *others]), own)
 
-    def _is_finished_in(self, folder: Path) -> bool:
-        has_tools = all(shutil.which(name, path=folder / _TOOLS) for name in self.targets)
-        return has_tools and _holds(folder / "finished", self._fingerprint)
+    def _wanted(self, tools: Sequence[str]) -> set[str]:
+        """Other CPUs' kernels take minutes to compile, and serve only one who chooses kernels or CMake's options."""
+        if tools and not self.options and not os.environ.get("FV_KERNEL"):
+            return set(tools)
+        return {*(tools or self.targets), _ALL_KERNELS}
+
+    def _finished_in(self, folder: Path) -> set[str]:
+        """The tools that are up to date."""
+        fingerprint, *names = (
+            (folder / "finished").read_text("utf-8").split(" ") if (folder / "finished").is_file() else [""]
+        )
+        present = {name for name in names if name == _ALL_KERNELS or shutil.which(name, path=folder / _TOOLS)}
+        return present if fingerprint == self._fingerprint else set()
 
     @functools.cached_property
     def _fingerprint(self) -> str:
         patches = [] if self.stock else [[p.path.read_bytes() for p in self.series.patches()], self.series.overlay()]
-        recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options, self.targets]
+        recipe = [_OPTIONS, _COMPILE_LESS.read_bytes(), self.options]
         return _digest([self.series.pin, *recipe, *_cpu(), *patches])
 
-    def _build(self, jobs: int) -> None:
+    def _build(self, wanted: set[str], jobs: int) -> None:
         import ninja
 
         _check_compiler()
+        # A tool that is there must not be left behind by the libraries.
+        wanted |= self._finished_in(self.folder) | {
+            name for name in self.targets if shutil.which(name, path=self.tools)
+        }
         pristine = pristine_source(self.series.pin)
-        patched = {} if self.stock else self.series.patched_files(pristine) | self._chat_page()
+        patched = {} if self.stock else self.series.patched_files(pristine)
+        patched |= self._chat_page() if "llama-server" in wanted and not self.stock else {}
         (self.folder / "finished").unlink(missing_ok=True)
         if not (self.folder / "toolchain").exists():
             (self.folder / "toolchain").write_text(_toolchain(), "utf-8")
@@ -140,16 +157,17 @@ class Build:
             f"-DLLAMA_BUILD_COMMIT={self.series.pin.commit[:7]}",
             "-DLLAMA_BUILD_NUMBER=0",
             f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={self.source / _COMPILE_LESS.name}",
+            *([] if self.stock else [f"-DFV_THIS_CPU_ONLY={'OFF' if _ALL_KERNELS in wanted else 'ON'}"]),
             *_OPTIONS,
             *self.options,
         )
-        self._cmake("--build", "build", "-j", str(jobs), "--target", *self.targets)
-        (self.folder / "finished").write_text(self._fingerprint, "utf-8")
+        self._cmake("--build", "build", "-j", str(jobs), "--target", *sorted(wanted - {_ALL_KERNELS}))
+        (self.folder / "finished").write_text(" ".join([self._fingerprint, *sorted(wanted)]), "utf-8")
 
     def _chat_page(self) -> dict[str, bytes]:
         """The tools are worth having without it."""
         try:
-            files = chat_page_files(self.series.pin) if "llama-server" in self.targets else {}
+            files = chat_page_files(self.series)
         except FrozenVocabError as reason:
             log.warning("The server gets no chat page, since %s.", reason)
             (self.folder / _NO_CHAT_PAGE).write_text(str(reason), "utf-8")

@@ -20,10 +20,13 @@ from ..location import Location, locate
 from ..progress import log
 from ..tokenizer.read import find_tokenizer, locate_tokenizer, read_tokenizer
 from ..tokenizer.vocabulary import Vocabulary
+from .adapter import CONFIG as ADAPTER_CONFIG
+from .adapter import is_adapter
 from .model import EMBEDDING, HEAD, INPUT_MAP, OUTPUT_MAP, SCALE_SUFFIX, Checkpoint
 from .naming import Unclaimed
 from .provenance import read_provenance
 from .readers import already_a_gguf, find_weights, open_contents
+from .staging import folder_of
 from .table import CodeTable, find_release_table, pack_table, read_prior, read_table, release_files
 from .tensor import Tensor
 from .ternary import PACKED_ROWS, rounded_scale
@@ -40,31 +43,28 @@ class Hints:
     prior: StrPath | None = None
 
 
-def load_checkpoint(source: StrPath, hints: Hints) -> Checkpoint:
+def locate_checkpoint(source: StrPath | Location) -> Location:
+    """The file or folder itself, once it is known to hold a checkpoint or an adapter."""
     try:
-        location = locate(source)
-        _check_for_adapter(location)
-        file = find_weights(location)
+        place = locate(source)
+        if is_adapter(place) or not find_weights(place).name.endswith(".gguf"):
+            return place
     except FrozenVocabError:
         if not names_gguf(source):
             raise
-        file = None
-    if file is None or file.name.endswith(".gguf"):
-        raise already_a_gguf(source)
-    return _Loader(file, hints).load()
+    raise already_a_gguf(source)
 
 
-def _check_for_adapter(source: Location) -> None:
-    folder = source.parent if source.is_file() else source
-    if not (folder / "adapter_config.json").is_file():
-        return
-    if source.is_file() and not source.name.startswith("adapter_model"):
-        log.warning("Leaving out the adapter in %s: this is the base model alone.", folder)
-        return
-    raise FrozenVocabError(
-        f"{folder} holds a LoRA or other PEFT adapter. Merge it into its base model with peft's merge_and_unload() "
-        "and save that to a new folder. For a base model alone, name its weight file or shard index."
-    )
+def load_checkpoint(source: StrPath | Location, hints: Hints) -> Checkpoint:
+    place = locate_checkpoint(source)
+    if is_adapter(place):
+        raise FrozenVocabError(
+            f"{folder_of(place)} holds a LoRA or other PEFT adapter. `fv-convert --merge` makes a GGUF of it and its "
+            "base model. For a base model alone, name its weight file or shard index."
+        )
+    if (folder_of(place) / ADAPTER_CONFIG).is_file():
+        log.warning("Leaving out the adapter in %s: this is the base model alone.", folder_of(place))
+    return _Loader(find_weights(place), hints).load()
 
 
 class _Loader:
@@ -72,6 +72,11 @@ class _Loader:
         self.file, self.folder, self.hints = file, file.parent, hints
         if not hints.config and (config := self.folder / "config.json").is_file():
             family_of(read_json(config.fetch()), config)  # another family's weights need not be fetched
+        if (self.folder / "modules.json").is_file():
+            raise FrozenVocabError(
+                f"{self.folder} is an embedding model that sentence-transformers pools, and not a plain causal one. "
+                + OTHER_FAMILIES
+            )
         self.contents = open_contents(file)
         self.inputs = list(self.contents.paths)
         self.array_files: list[Path] = []

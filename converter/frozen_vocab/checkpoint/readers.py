@@ -68,12 +68,12 @@ def find_weights(source: Location) -> Location:
 
 def _has_no_shard(index: Location) -> bool:
     try:
-        return not any((index.parent / name).is_file() for name in _shard_names(index))
+        return not any((index.parent / name).is_file() for name in shards_of(index))
     except FrozenVocabError:
         return False  # it is reported if it is chosen
 
 
-def _shard_names(index: Location) -> list[str]:
+def shards_of(index: Location) -> list[str]:
     weight_map = read_json(index.fetch()).get("weight_map")
     if not isinstance(weight_map, dict) or not all(isinstance(name, str) for name in weight_map.values()):
         raise FrozenVocabError(f"{index} has no weight_map of tensors to files, so it is not a shard index.")
@@ -107,7 +107,7 @@ def open_contents(file: Location) -> Contents:
 
 def _open_shards(index: Location) -> Contents:
     merged = Contents({}, paths=[index.fetch()])
-    for name in _shard_names(index):
+    for name in shards_of(index):
         if not (index.parent / name).is_file() or PurePosixPath(name).name.endswith(".index.json"):
             raise FrozenVocabError(f"{index} names the shard {name}, which is not in that folder. Fetch it.")
         shard = open_contents(index.parent / name)

@@ -7,7 +7,19 @@ from .common import POSITIVE, Command, json_option, plot_option, print_json, pri
 
 Report = dict[str, Any]
 
-SHAPES = ("paper", "bitnet", "bonsai-1.7b", "ternary-bonsai-1.7b", "ternary-bonsai-2-2b", "qwen3-0.6b", "qwen3.5-0.8b")
+SHAPES = (
+    "paper",
+    "bitnet",
+    "bonsai-1.7b",
+    "ternary-bonsai-1.7b",
+    "ternary-bonsai-2-2b",
+    "qwen3-0.6b",
+    "qwen3.5-0.8b",
+    "qwen3.5-4b-iq2",
+    "qwen3.6-35b-a3b-q4",
+    "qwen3.6-35b-a3b-iq4",
+    "qwen3.6-35b-a3b-mxfp4",
+)
 
 
 @click.command("bench", cls=Command)

@@ -14,4 +14,4 @@ def command(stock: bool, jobs: int | None, chat_page: bool) -> None:
     """
     from ..building.build import Build
 
-    click.echo(Build(stock, own_compiler=True).ensure(jobs, chat_page))
+    click.echo(Build(stock, own_compiler=True).ensure(jobs=jobs, chat_page=chat_page))

@@ -11,6 +11,7 @@ from .common import (
     Command,
     checkpoint_options,
     json_option,
+    megabytes,
     plot_option,
     print_json,
     print_table,
@@ -41,7 +42,10 @@ Result = dict[str, Any]
 @json_option
 @plot_option
 def command(models: tuple[str, ...], as_json: bool, plot: Path | None, **options: Any) -> None:
-    """Put checkpoints or GGUFs side by side on held-out data."""
+    """Put checkpoints or GGUFs side by side on held-out data.
+
+    Several GGUFs also get their size, speed and KL from the first, and need no --data.
+    """
     from ..evaluation.api import evaluate
     from ..plots import check_plot_path
 
@@ -71,6 +75,14 @@ def _print_results(results: list[Result]) -> None:
         lines = [("tokens", "tokens", ","), ("loss per token", "per_token", ".4f")]
         for label, key, layout in [*lines, ("loss per character", "per_character", ".4f")]:
             rows.append([label, *(format(result["loss"][key], layout) for result in results)])
+    if results[0]["size"]:
+        rows.append(["file size", *(megabytes(result["size"]) for result in results)])
+        rows.append(
+            ["speed", *(f"{r['speed']:,.1f} tokens/s, {r['speed'] / results[0]['speed']:.2f}x" for r in results)]
+        )
+        rows.append(
+            ["KL from the first", *("-" if (kl := r["kl_from_first"]) is None else f"{kl:.4f}" for r in results)]
+        )
     order, own = _by_frequency(results)
     for seen in order:
         cells = (f"{b[seen]['loss']:.3f} ({b[seen]['tokens']:,} tokens)" if seen in b else "-" for b in own)

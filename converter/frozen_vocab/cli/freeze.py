@@ -1,6 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,11 +16,15 @@ from .common import (
     threads_option,
 )
 
+if TYPE_CHECKING:
+    from ..freezing.report import FreezeReport
+
 
 @click.command("freeze", cls=Command)
 @click.argument("source", metavar="SRC")
 @click.argument("output", metavar="OUT", type=click.Path(path_type=Path))
-@click.option("--bits", type=int, default=1024, help="The length of a code.")
+@click.option("--weight-bits", type=float, help="For a GGUF, the mean bits a weight of the vocabulary; 4.5 by default.")
+@click.option("--bits", type=int, help="For a folder, the length of a code; 1024 by default.")
 @click.option(
     "--data",
     multiple=True,
@@ -29,7 +33,10 @@ from .common import (
 )
 @text_field_option
 @click.option(
-    "--tokens", type=POSITIVE, default=8192, help="How much text to take. Any more is only kept, to train on."
+    "--tokens",
+    type=POSITIVE,
+    default=8192,
+    help="How much text to take. A folder fits on 8192, and keeps more to train on.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0)
 @click.option("--config", metavar="PATH", help="A config.json, if none is beside the checkpoint.")
@@ -38,15 +45,18 @@ from .common import (
 @force_option
 @json_option
 def command(source: str, output: Path, as_json: bool, **options: Any) -> None:
-    """Replace a pretrained model's embedding with sign codes.
+    """Give a model a frozen vocabulary, which is smaller and faster.
 
-    SRC is any model with a learned vocabulary that fv-convert reads. OUT is a new folder, for fv-convert or fv train.
+    If OUT ends in .gguf, it is a model to run, and SRC is named as for `fv run`. Any other OUT is a new folder with
+    sign codes alone, the paper's arm B, for `fv train`; then SRC is a checkpoint.
     """
     from ..freezing.api import freeze
 
     report = freeze(source, output, **options)
     if as_json:
         return print_json(asdict(report))
+    if report.plain:
+        return print_verdict(report)
     click.echo(f"Wrote {click.format_filename(output)}, with codes of {report.bits:,} bits")
     text = "the data" if options["data"] else "the donor's own text"
     click.echo(f"Against the donor in llama.cpp, on {report.positions:,} fresh positions of {text}:")
@@ -57,3 +67,15 @@ def command(source: str, output: Path, as_json: bool, **options: Any) -> None:
             ("size as a GGUF", f"{megabytes(report.size)}, for the donor's {megabytes(report.donor_size)}"),
         ]
     )
+
+
+def print_verdict(report: "FreezeReport") -> None:
+    click.echo(f"Wrote {click.format_filename(report.path)}, with {report.weight_bits:g} bits a weight of vocabulary")
+    click.echo(f"Against the original in llama.cpp, on {report.positions:,} positions of fresh text:")
+    rows = [("original", megabytes(report.donor_size), "1.00x", "", "")]
+    for name, each in (("frozen", report), (f"plain {report.plain.vocabulary if report.plain else ''}", report.plain)):
+        if each:
+            rows.append(
+                (name, megabytes(each.size), f"{each.speed:.2f}x", f"{each.mean_kl:.4f}", f"{each.same_top_token:.1%}")
+            )
+    print_table(rows, ["vocabulary", "file size", "speed", "mean KL", "same top token"])

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,14 +16,15 @@ if TYPE_CHECKING:
 @click.option("--tensors", is_flag=True, help="List every tensor.")
 @json_option
 def command(model: str, tensors: bool, as_json: bool) -> None:
-    """Say which kernels a GGUF gets and what an index would save, and describe it.
+    """Say which kernels, index and draft a GGUF gets, and describe it.
 
     MODEL is named as for `fv run`, or is an index.
     """
     from ..formats import index_file
-    from ..inspection import inspect, part_of
+    from ..inspection import inspect, inspect_index, part_of
 
-    if index := index_file.describe_if_index(Path(model)):
+    if index_file.is_index(Path(model)):
+        index = inspect_index(Path(model))
         return print_json(asdict(index)) if as_json else _print_facts(_index_facts(index))
     info = inspect(model)
     if as_json:
@@ -43,10 +44,11 @@ def command(model: str, tensors: bool, as_json: bool) -> None:
         "width": info.width,
         "layers": info.layers,
         "context": info.context,
-        "tuned kernels": _types_with("tuned", info.kernels),
-        "ggml's kernels": _types_with("ggml", info.kernels),
-        "an index saves": _saving(info.index_saving),
     }
+    facts |= _runtime_facts(info.runtime) if info.runtime else {"kernels": f"not known: {info.no_runtime}"}
+    if info.freezing_saving is not None:
+        saved = f"{megabytes(info.freezing_saving)}, or {info.freezing_saving / info.size:.0%} of the file"
+        facts["freezing saves"] = saved if info.freezing_saving else "nothing"
     _print_facts(facts | (_index_facts(info.index) if info.index else {}))
     click.echo()
     parts = [
@@ -61,8 +63,17 @@ def command(model: str, tensors: bool, as_json: bool) -> None:
         print_table(rows, ["tensor", "type", "shape", "bytes"])
 
 
-def _types_with(kind: str, kernels: Mapping[str, str]) -> str | None:
-    return ", ".join(name for name, found in kernels.items() if found == kind) or None
+def _runtime_facts(report: Mapping[str, Any]) -> dict[str, Any]:
+    weights, index, draft = report["weights"], report["index"], report["draft"]
+    left = [f"{name} ({found['reason']})" for name, found in weights.items() if found["reason"]]
+    return {
+        "instruction set": report["kernels"],
+        "tuned kernels": ", ".join(name for name, found in weights.items() if not found["reason"]) or None,
+        "ggml's kernels": ", ".join(left) or None,
+        "drafts": draft["kinds"] or f"none: {draft['reason']}",
+        "an index saves": _saving(index["saving"]),
+        "index": f"none: {index['reason']}" if index["reason"] else "in the file",
+    }
 
 
 def _saving(share: float | None) -> str | None:

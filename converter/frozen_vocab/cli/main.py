@@ -3,13 +3,36 @@
 import click
 
 from .. import __version__
-from . import bench, build, codes, convert, evaluate, extend, freeze, index, inspect, patches, plot, run, train, verify
+from . import (
+    bench,
+    build,
+    codes,
+    convert,
+    evaluate,
+    extend,
+    freeze,
+    index,
+    inspect,
+    kept,
+    patches,
+    plot,
+    run,
+    train,
+    verify,
+)
 
 _SECTIONS = {
-    "Run a model": [run.command, run.chat, run.serve, inspect.command, index.command, bench.command],
-    "Make and check one": [
-        module.command for module in (convert, verify, freeze, train, evaluate, plot, codes, extend)
+    "Run a model": [
+        run.command,
+        run.chat,
+        run.serve,
+        inspect.command,
+        bench.command,
+        kept.list_command,
+        kept.remove_command,
     ],
+    "Make one smaller or faster": [freeze.command, index.command],
+    "Make and check one": [module.command for module in (convert, verify, train, evaluate, plot, codes, extend)],
     "Work on llama.cpp": [build.command, patches.command],
 }
 

@@ -5,10 +5,28 @@ import click
 from .common import Command
 
 _MODEL = """
-MODEL is a GGUF file or any part of one, a folder, or a Hub repository: OWNER/NAME, OWNER/NAME:Q4_K_M or
-hf://OWNER/NAME/PATH. --index first makes the model's code index, if it has none.
-Other flags go to {tool}, and -h after MODEL lists them."""
-_DRAFT = " -md DRAFT has a smaller model of the same family draft the answers."
+MODEL is a GGUF or a checkpoint: a file, a folder, or a Hub repository as OWNER/NAME or hf://OWNER/NAME/PATH.
+OWNER/NAME:Q4_K_M chooses a type. A checkpoint is converted once. Other flags go to {tool}, and -h after
+MODEL lists them all."""
+_SHARED_FLAGS = [
+    ("-c N", "The context, in tokens."),
+    ("-t N", "Threads; by default, one for each core."),
+    ("--lora FILE", "Apply an adapter that fv-convert wrote."),
+    ("--index", "First make the model's code index, if it has none."),
+]
+_ANSWER_FLAGS = [
+    ("-sys TEXT", "A system prompt."),
+    ("-f FILE", "A file to put before the prompt."),
+    ("-n N", "The most tokens to write."),
+    ("--temp T", "The temperature; 0 always takes the likeliest token."),
+    ("--seed N", "Repeat a sampled answer."),
+]
+_DRAFT_FLAG = ("-md MODEL", "A smaller model of the same family, to draft the answers.")
+_FLAGS = {
+    "run": [*_ANSWER_FLAGS, ("--prompt-cache FILE", "Keep a long prompt's state, for a quicker next run.")],
+    "chat": [*_ANSWER_FLAGS, _DRAFT_FLAG],
+    "serve": [("--port N", "By default, 8080."), ("--api-key KEY", "Require this key."), _DRAFT_FLAG],
+}
 
 
 class _ToolCommand(Command):
@@ -19,6 +37,10 @@ class _ToolCommand(Command):
             return super().parse_args(ctx, ["--help"])
         ctx.params["words"] = tuple(args)
         return []
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Common flags"):
+            formatter.write_dl([*_FLAGS[str(self.name)], *_SHARED_FLAGS])
 
 
 @click.command("run", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-completion"))
@@ -33,7 +55,7 @@ def command(words: tuple[str, ...]) -> None:
     launch.run(words)
 
 
-@click.command("chat", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-cli") + _DRAFT)
+@click.command("chat", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-cli"))
 @click.argument("words", metavar="MODEL [PROMPT]", nargs=-1)
 def chat(words: tuple[str, ...]) -> None:
     """Chat in the terminal."""
@@ -42,7 +64,7 @@ def chat(words: tuple[str, ...]) -> None:
     launch.chat(words)
 
 
-@click.command("serve", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-server") + _DRAFT)
+@click.command("serve", cls=_ToolCommand, options_metavar="[FLAGS]", epilog=_MODEL.format(tool="llama-server"))
 @click.argument("words", metavar="MODEL", nargs=-1)
 def serve(words: tuple[str, ...]) -> None:
     """Serve a chat page and OpenAI's routes at http://127.0.0.1:8080."""

@@ -16,6 +16,7 @@ from .common import INPUT_FILE, Command, checkpoint_options, json_option, print_
 @click.option("--text", type=INPUT_FILE, help="A UTF-8 file to run on; by default, a page of Python's manual.")
 @click.option("--tokens", type=click.IntRange(min=2), default=600, help="How many tokens to compare.")
 @click.option("--tolerance", type=click.FloatRange(min=0), help="The largest RMS error that agrees, in nats.")
+@click.option("--base", metavar="SRC", help="The base model, if SRC is an adapter that was merged.")
 @json_option
 def command(source: str, model: str, text: Path | None, as_json: bool, **options: Any) -> None:
     """Check a GGUF in llama.cpp against its checkpoint and tokenizer in transformers.
@@ -27,6 +28,12 @@ def command(source: str, model: str, text: Path | None, as_json: bool, **options
     result = verify(source, model, text=read_text(text) if text else None, **options)
     if as_json:
         print_json(asdict(result))
+    elif not result.runs:
+        found = f"an RMS error of {result.score_error or 0:.4f} in the scores"
+        found = found if result.cosine is None else f"a cosine of {result.cosine:.5f} or more between the embeddings"
+        click.echo(
+            f"They {'agree' if result.agrees else 'DISAGREE'}, with {found} (the tolerance is {result.tolerance:.3g})."
+        )
     else:
         rows = [
             (

@@ -1,6 +1,7 @@
 """Finds data files, and reads their documents a part at a time."""
 
 import gzip
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ _TEXT_SUFFIXES = (".txt", ".md", ".rst")
 _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz", ".json.gz")
 _RECORD_SUFFIXES = (*_LINE_SUFFIXES, ".parquet", ".arrow")
 _ROWS_AT_A_TIME = 64
+_SAMPLE_CHARACTERS, _LEAST_SAMPLE_CHARACTERS = 2_000_000, 1000
 
 Document = Iterable[str]  # its parts
 
@@ -68,6 +70,30 @@ def documents(path: Path, field: str) -> Iterator[Document]:
             raise FrozenVocabError(f"{path}, record {number}: {field} is not text. Name another with --text-field.")
         # JSON can hold half a character, which no tokenizer takes.
         yield [(text or "").encode(errors="replace").decode()]
+
+
+def usual_text() -> str:
+    """Two pages of Python's own manual, which every installation has."""
+    from pydoc_data.topics import topics
+
+    return " ".join((topics["objects"] + topics["execmodel"]).split("\n", 2)[2].split())
+
+
+def sample_of_text(paths: Sequence[Path], field: str) -> str:
+    """As much from the start of each file. It is empty only if there are no paths."""
+    files, parts = data_files(paths), []
+    for file in files:
+        left = max(_SAMPLE_CHARACTERS // len(files), 1000)
+        for part in (part for document in documents(file, field) for part in itertools.chain(document, ["\n\n"])):
+            parts.append(part[:left])
+            if (left := left - len(part)) <= 0:
+                break
+    text = "".join(parts)
+    if paths and len(text.strip()) < _LEAST_SAMPLE_CHARACTERS:
+        raise FrozenVocabError(
+            f"The data holds too little text. At least {_LEAST_SAMPLE_CHARACTERS:,} characters are needed."
+        )
+    return text
 
 
 def _no_field(where: object, field: str, names: Iterable[str]) -> FrozenVocabError:

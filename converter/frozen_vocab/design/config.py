@@ -14,10 +14,7 @@ from .shape import BodyShape
 # What a saved model with frozen codes calls itself, so that transformers cannot take it for its family.
 OUR_MODEL_TYPE = "frozen_vocab"
 
-OTHER_FAMILIES = (
-    "Any other family runs from a GGUF: name a published one, as in `fv run OWNER/NAME:Q4_K_M`, "
-    "or make one with llama.cpp's convert_hf_to_gguf.py."
-)
+OTHER_FAMILIES = "Other models are run as GGUFs, which fv-convert makes from a folder with a config.json."
 
 _MUST_BE_OFF = (
     "attention_bias",
@@ -71,9 +68,19 @@ def family_titles() -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def family_of(content: dict[str, Any], where: object) -> Family:
+def _model_type(content: dict[str, Any]) -> str:
     own = _text_config(content)
-    model_type = str(own.get("body_model_type") or own.get("model_type") or "gemma3_text")  # the paper's
+    return str(own.get("body_model_type") or own.get("model_type") or "gemma3_text")  # the paper's
+
+
+def is_own_family(content: dict[str, Any]) -> bool:
+    """A model that wraps one of our families in a vision model of its own is not."""
+    kinds = {kind for family in FAMILIES.values() for kind in family.model_types}
+    return _model_type(content) in kinds and str(content.get("model_type")) in (*kinds, OUR_MODEL_TYPE, "None")
+
+
+def family_of(content: dict[str, Any], where: object) -> Family:
+    model_type = _model_type(content)
     family = next((family for family in FAMILIES.values() if model_type in family.model_types), None)
     if family is None:
         raise FrozenVocabError(
@@ -129,5 +136,7 @@ def _check_options(settings: Settings, family: Family) -> None:
     for key in _MUST_BE_OFF:
         if settings.get(key):
             settings.unsupported(key)
+    if settings.get("is_causal") is False:
+        settings.unsupported("is_causal")
     settings.require(family.activation_key, *family.activations)
     settings.require("partial_rotary_factor", 1)

@@ -10,7 +10,7 @@ from .shape import BodyShape
 
 
 class Family:
-    name: str  # of its file here, of its twin in the runtime, and in a GGUF
+    name: str  # of its file here, and of its architecture in llama.cpp
     title: str
     model_types: tuple[str, ...]  # the first is what we save
     defaults: Mapping[str, Any]  # what transformers assumes for a key that a config leaves out
@@ -23,8 +23,8 @@ class Family:
     scales_embedding = False  # by the square root of the width
     vision_prefixes: tuple[str, ...] = ()
 
-    stock_architecture: str | None = None  # under which stock llama.cpp computes the same
-    stock_rope_types: tuple[str, ...] = ()  # the scaling that it applies there
+    gguf_activation: str | None = None  # if it is not the one that stock llama.cpp gives the architecture
+    stock_rope_types: tuple[str, ...] = ()  # the scaling that stock applies
 
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
         """The fields of a BodyShape that describe attention."""
@@ -38,6 +38,6 @@ class Family:
     def attention_json(self, shape: BodyShape) -> dict[str, Any]:
         return {"rope_parameters": rope_json(shape.rope_base, shape.rope_scaling)}
 
-    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
-        """Adapts part of a tensor, under its GGUF name, to the stock architecture. Heads are never split."""
+    def for_gguf(self, name: str, rows: Array, shape: BodyShape) -> Array:
+        """Adapts part of a tensor, under its GGUF name, to llama.cpp's architecture. Heads are never split."""
         return rows

@@ -45,8 +45,8 @@ def find_counts(sources: Sequence[str], given: StrPath | None) -> Array | None:
 
 def measure_losses(
     model: OpenModel, data: Sequence[Path], field: str, counts: Array | None, max_tokens: int | None
-) -> Losses:
-    """Over rows of context + 1 tokens with nothing added, as in the paper. A file's first token is not scored."""
+) -> tuple[Losses, list[Array]]:
+    """Also gives the rows, of context + 1 tokens with nothing added, as in the paper. A file's first is not scored."""
     scorer, sequences, left = model.scorer, [], max_tokens
     for path, ids in read_held_out(data, field, scorer.encode_document, [model.end_token], scorer.vocabulary_size):
         ids = (_with_new_words(model, path, ids) if path.suffix == ".npy" else ids)[
@@ -67,7 +67,7 @@ def measure_losses(
         per_token=float(losses.mean()),
         per_character=float(losses.sum() / characters) if characters else float("nan"),
         by_frequency=() if counts is None else _buckets(losses, np.concatenate(targets), _fitted(counts, model)),
-    )
+    ), list(rows)
 
 
 def _with_new_words(model: OpenModel, path: Path, ids: Array) -> Array:

@@ -8,7 +8,7 @@ from ..checkpoint.model import Checkpoint
 from ..checkpoint.provenance import Provenance
 from ..design.config import BodyConfig
 from ..formats.prior import StoredPrior
-from ..formats.types import ALIGNMENT, ARCHITECTURE, FORMAT_VERSION
+from ..formats.types import ALIGNMENT, FORMAT_VERSION, PREFIX
 
 # llama.cpp changes a tokenizer, or fails to load it, when the model's name holds one of these.
 _NAMES_THAT_ACT = re.compile("(phi)-?(?=3)|(modern)-(?=bert)", re.IGNORECASE)
@@ -64,21 +64,17 @@ def add_stock_rope(writer: GGUFWriter, config: BodyConfig) -> None:
 
 
 def add_ours(writer: GGUFWriter, checkpoint: Checkpoint, prior: StoredPrior | None, scales: list[float]) -> None:
-    design, prefix = checkpoint.design, writer.arch
+    config = checkpoint.config
     writer.add_custom_alignment(ALIGNMENT)  # an ordinary file keeps the default, the only one that stock's tools write
-    writer.add_uint32(f"{prefix}.format_version", FORMAT_VERSION)
-    if prefix == ARCHITECTURE:
-        writer.add_string(f"{prefix}.family", checkpoint.config.family.name)
-        writer.add_string(f"{prefix}.body", design.body)
-        writer.add_string(f"{prefix}.vocabulary", design.vocabulary)
-        if design.is_ternary:
-            writer.add_bool(f"{prefix}.ternary_input_norm", design.input_norm)
-    else:
-        writer.add_string(f"{prefix}.arm", str(design.arm))
+    writer.add_uint32(f"{PREFIX}.format_version", FORMAT_VERSION)
+    if config.family.gguf_activation:
+        writer.add_string(f"{writer.arch}.hidden_activation", config.family.gguf_activation)
     if checkpoint.table and prior:
-        writer.add_uint32(f"{prefix}.code_bits", checkpoint.table.bits)
-        writer.add_float32(f"{prefix}.prior_step", prior.step)
-        writer.add_float32(f"{prefix}.prior_offset", prior.offset)
-    writer.add_attention_scale(checkpoint.config.query_scalar**-0.5)
+        writer.add_uint32(f"{PREFIX}.code_bits", checkpoint.table.bits)
+        writer.add_float32(f"{PREFIX}.prior_step", prior.step)
+        writer.add_float32(f"{PREFIX}.prior_offset", prior.offset)
+    if checkpoint.table and config.family.scales_embedding:
+        writer.add_float32(f"{PREFIX}.embedding_scale", config.width**-0.5)  # which undoes the graph's own
     if scales:
-        writer.add_array(f"{prefix}.ternary_scales", scales)
+        writer.add_bool(f"{PREFIX}.ternary_input_norm", checkpoint.design.input_norm)
+        writer.add_array(f"{PREFIX}.ternary_scales", scales)

@@ -1,5 +1,6 @@
 """What each of a checkpoint's tensors becomes in a GGUF. Data is produced only while it is written."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -59,6 +60,9 @@ def plan_rope(config: BodyConfig, is_stock: bool) -> Iterator[Planned]:
         yield _whole("rope_freqs.weight", scaling.divisors(config.rope_base, config.head_size))
     if local and any(config.windowed):
         yield _whole("rope_freqs.windowed", local.divisors(config.local_rope_base, config.head_size))
+    # Stock would run a float body with the wrong activation, were it not for a tensor that it does not expect.
+    if config.family.gguf_activation and not scaling:
+        yield _whole("rope_freqs.weight", np.ones(config.head_size // 2, np.float32))
 
 
 def plan_weights(
@@ -66,7 +70,6 @@ def plan_weights(
     float_type: TensorType,
     ternary_type: TensorType,
     matrices: dict[str, TernaryMatrix],
-    is_stock: bool,
 ) -> Iterator[Planned]:
     config = checkpoint.config
     for name, tensor in checkpoint.weights.items():
@@ -74,31 +77,35 @@ def plan_weights(
             continue
         stored = gguf_name(name, config)
         if name in matrices:
-            yield _ternary(stored, matrices[name].signs, ternary_type)
+            yield _ternary(stored, matrices[name].signs, ternary_type, config)
         elif len(tensor.shape) == 1:
-            yield _floats(stored, tensor, F32, config, is_stock)
+            yield _floats(stored, tensor, F32, config)
         elif name in (INPUT_MAP, OUTPUT_MAP):
-            yield _floats(stored, tensor, F32 if float_type is F32 else F16, config, is_stock)
+            yield _floats(stored, tensor, F32 if float_type is F32 else F16, config)
         else:
             fits = tensor.shape[1] % float_type.block_values == 0
-            yield _floats(stored, tensor, float_type if fits else F16, config, is_stock)
+            yield _floats(stored, tensor, float_type if fits else F16, config)
 
 
 def _whole(name: str, values: Array) -> Planned:
     return Planned(name, values.shape, I16 if values.dtype == np.int16 else F32, lambda: [values])
 
 
-def _ternary(name: str, signs: Tensor, kind: TensorType) -> Planned:
-    return Planned(name, kind.padded(signs.shape), kind, lambda: map(kind.pack, signs.raw_chunks()))
+def _ternary(name: str, signs: Tensor, kind: TensorType, config: BodyConfig) -> Planned:
+    def data() -> Iterator[Array]:
+        for chunk in signs.raw_chunks(math.lcm(config.head_size, kind.row_multiple)):
+            yield kind.pack(config.family.for_gguf(name, chunk, config))
+
+    return Planned(name, kind.padded(signs.shape), kind, data)
 
 
-def _floats(name: str, tensor: Tensor, kind: TensorType, config: BodyConfig, is_stock: bool) -> Planned:
+def _floats(name: str, tensor: Tensor, kind: TensorType, config: BodyConfig) -> Planned:
     def data() -> Iterator[Array]:
         for chunk in tensor.chunks(config.head_size if name.startswith("blk.") else 1):
             if chunk.ndim == 1:
                 chunk = chunk + config.family.norm_weight_offset
             if (peak := max(chunk.max(), -chunk.min())) > kind.largest:
                 raise FrozenVocabError(f"{tensor} holds {peak:.6g}, too large for {kind.name}. Use --outtype f32.")
-            yield kind.pack(config.family.for_stock(name, chunk, config) if is_stock else chunk)
+            yield kind.pack(config.family.for_gguf(name, chunk, config))
 
     return Planned(name, tensor.shape, kind, data)

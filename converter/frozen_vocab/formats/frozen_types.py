@@ -85,5 +85,18 @@ class BaseThree(Ternary):
         return ((value * 256 + 242) // 243).astype(np.uint8)
 
 
-FV_CODE, FV_T2, FV_T1 = FROZEN_TYPES = Codes(), TwoBit(), BaseThree()
+class Residual(TensorType):
+    """Planes of bits, lowest first. residuals.py says what they stand for."""
+
+    id, name = 293, "FV_RESIDUAL"
+    block_values, block_bytes = 32, 4
+
+    def pack(self, values: Array) -> Array:
+        return np.packbits(values, axis=1, bitorder="little").ravel()
+
+    def unpack(self, data: Array, shape: tuple[int, ...]) -> Array:
+        return np.unpackbits(data, bitorder="little").reshape(shape)
+
+
+FV_CODE, FV_T2, FV_T1, FV_RESIDUAL = FROZEN_TYPES = Codes(), TwoBit(), BaseThree(), Residual()
 TERNARY_TYPES: dict[str, TensorType] = {"2bit": FV_T2, "1.6bit": FV_T1}

@@ -16,8 +16,9 @@ from ..files import check_gguf
 from .frozen_types import FROZEN_TYPES
 from .ggml_types import GGML_TYPES
 from .low_bit_types import PQ2_0, Q2_0
+from .own_keys import own_keys
 from .tensor_type import TensorType
-from .types import ARCHITECTURE, FORMAT_VERSION, PAPER_ARCHITECTURE, Array, round_up
+from .types import Array, round_up
 
 _KINDS = GGML_TYPES | {kind.id: kind for kind in FROZEN_TYPES}
 _FOREIGN_TYPES = {36: "bitnet.cpp's I2_S"}
@@ -49,16 +50,12 @@ class GgufFile:
         """Raises struct.error if `start` ends within the header."""
         self._bytes, self.size = start, size
         self.metadata: dict[str, Any] = {}
+        self.metadata_starts: dict[str, int] = {}
         self.metadata_sizes: dict[str, int] = {}
         self.tensors: dict[str, StoredTensor] = {}
         self._read_header()
         self.architecture = str(self.metadata.get("general.architecture"))
-        self.is_ours = self.architecture in (ARCHITECTURE, PAPER_ARCHITECTURE)
-        if self.is_ours and self.value("format_version") != FORMAT_VERSION:
-            raise FrozenVocabError(
-                f"{self.path} has format version {self.value('format_version')}, and this release reads "
-                f"{FORMAT_VERSION}. Upgrade frozen-vocab."
-            )
+        self.own_keys = own_keys(self.metadata, self.path)
 
     def value(self, key: str) -> Any:
         """One of the architecture's own keys."""
@@ -69,6 +66,20 @@ class GgufFile:
     @property
     def vocabulary_size(self) -> int:
         return len(self.metadata.get("tokenizer.ggml.tokens", ()))
+
+    @property
+    def kind(self) -> str:
+        named = self.metadata.get("general.type")
+        return named if named in ("adapter", "mmproj") else "model"
+
+    @property
+    def only_embeds(self) -> bool:
+        """Whether it is an embedding or reranking model, which writes no text."""
+        key = self.architecture
+        return bool(self.metadata.get(f"{key}.pooling_type")) or (
+            self.metadata.get(f"{key}.attention.causal") is False
+            and "tokenizer.ggml.seperator_token_id" in self.metadata
+        )
 
     def data(self, name: str, start: int = 0, length: int | None = None) -> Array:
         tensor = self.tensors[name]
@@ -81,6 +92,13 @@ class GgufFile:
                 file.seek(self._data_start + self.tensors[name].offset + start)
                 yield file.read(length)
 
+    def raw_keys(self) -> Iterator[tuple[str, bytes]]:
+        """Each key's name, and the bytes that hold it and its value."""
+        with self.path.open("rb") as file:
+            for key, start in self.metadata_starts.items():
+                file.seek(start)
+                yield key, file.read(self.metadata_sizes[key])
+
     def _read_header(self) -> None:
         self._at = len(b"GGUF")
         version, n_tensors, n_keys = self._unpack("<IQQ")
@@ -90,7 +108,7 @@ class GgufFile:
             start = self._at
             key = self._strings(1)[0]
             self.metadata[key] = self._value(*self._unpack("<I"))
-            self.metadata_sizes[key] = self._at - start
+            self.metadata_starts[key], self.metadata_sizes[key] = start, self._at - start
         for _ in range(n_tensors):
             name = self._strings(1)[0]
             *shape, kind, offset = self._unpack(f"<{self._unpack('<I')[0]}QIQ")

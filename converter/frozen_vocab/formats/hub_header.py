@@ -27,3 +27,10 @@ class HubHeader(GgufFile):
                     if length >= size:  # there is no more to read
                         raise
         raise FrozenVocabError(f"The header of {file} is damaged, or longer than {_TRIED_BYTES[-1] >> 20} MiB.")
+
+    def write_hollow(self, folder: Path) -> Path:
+        """A file with this header, and holes where the tensors would be."""
+        with (folder / self.path.name).open("wb") as file:
+            file.write(self._bytes[: self._data_start])
+            file.truncate(self.size)
+        return folder / self.path.name

@@ -1,11 +1,11 @@
 """The code index's file, and what ties it to one model. docs/format.md specifies both."""
 
 import contextlib
-import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gguf import GGUFWriter
@@ -15,7 +15,6 @@ from ..errors import FrozenVocabError
 from ..files import is_gguf
 from .frozen_types import FV_CODE
 from .gguf_file import GgufFile
-from .shards import open_shards
 from .types import ALIGNMENT, Array, round_up
 
 ARCHITECTURE = "fv-index"
@@ -23,11 +22,10 @@ VERSION = 1
 SUFFIX = ".index"
 
 _TENSORS = ("codes", "prior", "scale", "spread", "map", "mean_state", "mean_row", "constants")
-_MAP_MULTIPLE = 16
+MAP_MULTIPLE = 16
 _HALF_PEAK = 1024.0  # leaves 16-bit floats their whole precision over seven powers of ten
 _PIECES, _PIECE_BYTES = 16, 1024
 _READ_BYTES = 1 << 24
-_FAILED_CHECK = "it failed its check against the plain head, so only FV_INDEX can choose it"
 
 
 @dataclass(frozen=True)
@@ -87,16 +85,6 @@ def fingerprint(shards: Sequence[GgufFile], head: str | None) -> int:
     return digest.intdigest()
 
 
-def code_bits(width: int) -> int:
-    """Codes cost far less to read than the rows that they stand for."""
-    return 1024 if width > 1024 else min(512, round_up(2 * width, 8))
-
-
-def usual_fewest_rows(tokens: int) -> int:
-    """What the runtime takes where a file does not say."""
-    return min(max(tokens // 16, 512), 4096)
-
-
 def write(
     path: Path, tables: Tables, head: str, model_fingerprint: int, fewest_rows: int, check: Check | None = None
 ) -> None:
@@ -111,7 +99,7 @@ def write(
         "prior": padded(tables.prior, "<f4"),
         "scale": padded(tables.scale / scale_unit, "<f2"),
         "spread": padded(tables.spread.clip(max=np.finfo(np.float16).max), "<f2"),
-        "map": np.pad(tables.map / map_unit, ((0, 0), (0, -width % _MAP_MULTIPLE))).astype("<f2"),
+        "map": np.pad(tables.map / map_unit, ((0, 0), (0, -width % MAP_MULTIPLE))).astype("<f2"),
         "mean_state": tables.mean_state.astype("<f4"),
         "mean_row": tables.mean_row.astype("<f4"),
         "constants": np.array([map_unit * scale_unit * bits**0.5, np.median(tables.spread)], "<f4"),
@@ -139,54 +127,13 @@ def write(
         writer.close()
 
 
-def describe(path: Path, model: GgufFile | None) -> IndexInfo:
-    """Judges an index as the runtime does."""
-    version = bits = None
-    check = {}
-    try:
-        file = GgufFile(path)
-        if file.architecture != ARCHITECTURE:
-            raise FrozenVocabError("it is not a code index")
-        if (version := file.value("format_version")) != VERSION:
-            raise FrozenVocabError(f"it has format version {version}, and this release reads {VERSION}")
-        bits = file.value("code_bits")
-        if file.tensors.keys() != set(_TENSORS) or file.value("checksum") != _checksum(list(map(file.data, _TENSORS))):
-            raise FrozenVocabError("it is damaged")
-        if file.tensors["codes"].shape[-1] != bits:
-            raise FrozenVocabError("its key code_bits is damaged")
-        check = {key.name: file.metadata.get(f"{ARCHITECTURE}.{key.name}") for key in fields(Check)}
-        if model is None:
-            raise FrozenVocabError("its model is not beside it")
-        if file.value("model_fingerprint") != fingerprint(open_shards(model), file.value("head")):
-            raise FrozenVocabError("it was made for other weights")
-        if check["passed_check"] is False and os.environ.get("FV_INDEX") != str(path):
-            raise FrozenVocabError(_FAILED_CHECK)
-        problem = None
-    except FrozenVocabError as error:
-        problem = str(error)
-    return IndexInfo(
-        str(path), path.stat().st_size if path.is_file() else 0, version, bits, problem is None, problem, **check
-    )
-
-
-def describe_if_index(path: Path) -> IndexInfo | None:
-    """Judges an index that was named itself, against the model whose name it extends."""
-    if not is_index(path):
-        return None
-    model = path.with_name(path.name.removesuffix(SUFFIX))
-    return describe(path, GgufFile(model) if model != path and is_gguf(model) else None)
-
-
-def belongs_to(path: Path, model: GgufFile) -> bool:
-    """Whether making it again would give the same file."""
-    return describe(path, model).problem in (None, _FAILED_CHECK)
-
-
-def passed_its_check(path: Path) -> bool:
-    """One that cannot be read is left for the runtime to explain."""
+def describe(path: Path, problem: str | None) -> IndexInfo:
+    """What its header says. Only the runtime judges whether it fits."""
+    keys: dict[str, Any] = {}
     with contextlib.suppress(FrozenVocabError):
-        return GgufFile(path).metadata.get(f"{ARCHITECTURE}.passed_check", True)
-    return True
+        keys = {key.removeprefix(f"{ARCHITECTURE}."): value for key, value in GgufFile(path).metadata.items()}
+    size, check = path.stat().st_size if path.is_file() else 0, {key.name: keys.get(key.name) for key in fields(Check)}
+    return IndexInfo(str(path), size, keys.get("format_version"), keys.get("code_bits"), not problem, problem, **check)
 
 
 def is_index(path: Path) -> bool:

@@ -81,3 +81,6 @@ Q2_0 = TwoBitFields(42, "Q2_0", (64, 18))
 PQ2_0 = TwoBitFields(142, "PQ2_0", (128, 34))
 PTQ1_0 = Fractions(143, "PTQ1_0", (128, 28))
 LOW_BIT_TYPES = (Q1_0, Q2_0, PQ2_0, PTQ1_0)
+
+BODIES = dict.fromkeys(("Q2_0", "PQ2_0", "TQ2_0", "PTQ1_0", "TQ1_0"), "ternary") | {"Q1_0": "binary"}
+FORK_ONLY_TYPES = frozenset(("PQ2_0", "PTQ1_0"))

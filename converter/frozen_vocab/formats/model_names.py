@@ -19,7 +19,7 @@ _HEADS = {"mtp": "mtp-", "dspark": "dspark", "dflash": "dflash-", "eagle3": "eag
 _COMPANIONS = _HEADS | {"mmproj": "(?i:mmproj)"}
 _USUAL_TAGS = ("Q4_K_M", "Q8_0")
 _TYPE = re.compile(r"(?<![a-z0-9])(?:[a-z]{0,2}q|b?f|[a-z]{2}fp)(\d+)(?![a-z0-9])", re.IGNORECASE)
-_CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 _MOST_LISTED = 30
 
 
@@ -105,16 +105,28 @@ def _choose(place: Location, names: list[str], tag: str | None) -> FoundModel:
     return FoundModel(place / fitting[0], place, fitting[0])
 
 
-def names_gguf(source: StrPath) -> bool:
+def names_gguf(source: StrPath | Location) -> bool:
     """For the commands that take a checkpoint too. That comes first where a folder holds both."""
     place, tag = _locate_tagged(source)
     if place.is_file():
         return place.name.endswith(".gguf") if isinstance(place, HubPath) else is_gguf(place.path)
-    has_checkpoint = any(name.endswith(_CHECKPOINT_SUFFIXES) for name in place.file_names())
+    has_checkpoint = any(name.endswith(CHECKPOINT_SUFFIXES) for name in place.file_names())
     return bool(tag) or (not has_checkpoint and bool(_models_in(place)))
 
 
-def _locate_tagged(model: StrPath) -> tuple[Location, str | None]:
+def locate_unconverted(name: StrPath) -> tuple[Location, str | None] | None:
+    """With its tag, if the name means a checkpoint that has no GGUF beside it."""
+    place, tag = _locate_tagged(name)
+    if place.is_file():
+        is_checkpoint = place.name.endswith((*CHECKPOINT_SUFFIXES, ".index.json")) and not names_gguf(place)
+    else:
+        is_checkpoint = any(each.endswith(CHECKPOINT_SUFFIXES) for each in place.file_names()) and not _models_in(place)
+    return (place, tag) if is_checkpoint else None
+
+
+def _locate_tagged(model: StrPath | Location) -> tuple[Location, str | None]:
+    if isinstance(model, Location):
+        return model, None
     text = os.fspath(model)
     found = re.fullmatch(r"(.{2,}):(\w[\w.-]*)", text, re.S)
     if not found or Path(text).expanduser().exists():

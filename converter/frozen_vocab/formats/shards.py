@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FrozenVocabError
-from .gguf_file import GgufFile, StoredTensor
+from .gguf_file import GgufFile
 
 
 def shard_names(name: str) -> list[str]:
@@ -42,9 +42,3 @@ def bytes_per_token(shards: Sequence[GgufFile]) -> int:
 def shard_with(shards: Sequence[GgufFile], tensor: str) -> GgufFile:
     """The part that holds a tensor, or the first if none does."""
     return next((shard for shard in shards if tensor in shard.tensors), shards[0])
-
-
-def head_of(shards: Sequence[GgufFile]) -> StoredTensor | None:
-    """The output matrix, which in a tied model is the embedding."""
-    tensors = {name: tensor for shard in shards for name, tensor in shard.tensors.items()}
-    return tensors.get("output.weight") or tensors.get("token_embd.weight")

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# The first holds any model. The second holds arms B and C of Gemma 3, and is all that older builds read.
-ARCHITECTURE, PAPER_ARCHITECTURE = "fv-model", "frozen-gemma3"
-FORMAT_VERSION = 1
+PREFIX = "fv"  # of our own keys
+FORMAT_VERSION = 2
 ALIGNMENT = 64
 
 # A layer's matrices, in the order of the file's ternary scales.

@@ -1,48 +1,28 @@
 """Freezing, as the package offers it."""
 
 import os
-import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from ..checkpoint.load import Hints, load_checkpoint
-from ..checkpoint.save import save_array, save_checkpoint
 from ..corpus.documents import as_paths
 from ..errors import FrozenVocabError
-from ..export.write import write_gguf
-from ..formats.types import Array, StrPath
+from ..formats.types import StrPath
 from ..machine import default_threads
-from ..outputs import replacing, write_json
-from ..progress import progress
-from ..runtime.probe import Probe
-from .frozen import SAMPLE_TOKENS, check_donor, with_fitted_codes
-from .record import RECORD_FILE, lasting_name
-from .texts import ROW_TOKENS, rows_of_data, write_own_text
+from .gguf import SAMPLE_TOKENS, Settings, freeze_gguf
+from .plan import USUAL_WEIGHT_BITS
+from .report import FreezeReport
 
-TEXT_FILE = "text.npy"
-_FRESH_ROWS = 16
-
-
-@dataclass(frozen=True)
-class FreezeReport:
-    path: str
-    bits: int
-    positions: int  # of fresh text, on which the next two were measured
-    mean_kl: float  # in nats, from the donor
-    same_top_token: float  # a share of those positions
-    size: int  # in bytes, as a GGUF at Q8_0
-    donor_size: int
+_USUAL_CODE_BITS = 1024
+_MOST_WEIGHT_BITS = 8
+_MOST_SAMPLE_TOKENS = 131_072  # each keeps its hidden state in memory
 
 
 def freeze(
     source: StrPath,
     output: StrPath,
     *,
-    bits: int = 1024,
+    weight_bits: float | None = None,
+    bits: int | None = None,
     data: StrPath | Sequence[StrPath] = (),
     text_field: str = "text",
     tokens: int = SAMPLE_TOKENS,
@@ -52,61 +32,35 @@ def freeze(
     threads: int | None = None,
     force: bool = False,
 ) -> FreezeReport:
-    """Writes a pretrained model as a checkpoint with frozen codes, and measures it. See `fv freeze`."""
+    """Gives a model a frozen vocabulary, and measures it. See `fv freeze`.
+
+    An output that ends in .gguf is a model to run. Any other is a folder with the paper's arm B, to train.
+    """
     for name, value, least in (("tokens", tokens, 1), ("threads", threads, 1), ("seed", seed, 0)):
         if value is not None and value < least:
             raise FrozenVocabError(f"{name} must be at least {least}, not {value}.")
-    folder, files = Path(output), as_paths(data)
-    _check_folder(folder, force)
-    donor = load_checkpoint(source, Hints(None, config, tokenizer))
-    bits, vocabulary = check_donor(donor, bits, source), donor.read_vocabulary()
-    donor.read_vocabulary = lambda: vocabulary
-    if (length := min(ROW_TOKENS, donor.config.context)) < 4:
-        raise FrozenVocabError(f"{source} has a context of {length} tokens, which is too short to fit on.")
-    count = -(-tokens // length) + _FRESH_ROWS
-    rows = rows_of_data(files, text_field, vocabulary, count, length) if files else None
-    if threads:
-        torch.set_num_threads(threads)
-    threads = threads or default_threads()
+    files = as_paths(data)
+    if Path(output).suffix.lower() != ".gguf":
+        if weight_bits is not None:
+            raise FrozenVocabError(f"--weight-bits is for an output that ends in .gguf, and {output} is a folder.")
+        from .folder import freeze_to_folder
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(folder, full_folder=True) as temporary, tempfile.TemporaryDirectory(dir=temporary.parent) as scratch:
-        ggufs = Path(scratch, "donor.gguf"), Path(scratch, "frozen.gguf")
-        write_gguf(donor, ggufs[0])
-        rows = write_own_text(ggufs[0], vocabulary, count, length, seed, threads) if rows is None else rows
-        n_fresh = _FRESH_ROWS if len(rows) == count else min(_FRESH_ROWS, len(rows) // 4)
-        rows, fresh = rows[:-n_fresh], rows[-n_fresh:]
-        fitted_on = rows[np.linspace(0, len(rows) - 1, min(len(rows), -(-SAMPLE_TOKENS // length))).astype(int)]
-        frozen = with_fitted_codes(donor, fitted_on, bits, seed)
-        write_gguf(frozen, ggufs[1])
-        sizes = ggufs[1].stat().st_size, ggufs[0].stat().st_size
-        report = FreezeReport(os.fspath(output), bits, fresh.size, *compare(*ggufs, fresh, threads), *sizes)
+        bits = _USUAL_CODE_BITS if bits is None else bits
+        return freeze_to_folder(
+            source, output, bits, files, text_field, tokens, seed, config, tokenizer, threads, force
+        )
 
-        temporary.mkdir()
-        save_checkpoint(frozen, temporary)
-        if not files:
-            save_array(temporary / TEXT_FILE, rows.astype(np.int32).ravel())
-        facts = {name: value for name, value in asdict(report).items() if name != "path"}
-        write_json(temporary / RECORD_FILE, {"donor": lasting_name(source), "seed": seed} | facts)
-        _check_folder(folder, force)
-    return report
+    if given := [name for name, v in (("bits", bits), ("config", config), ("tokenizer", tokenizer)) if v is not None]:
+        raise FrozenVocabError(f"--{given[0]} is for an output that is a folder. For a GGUF, set --weight-bits.")
+    weight_bits = USUAL_WEIGHT_BITS if weight_bits is None else weight_bits
+    if not 1 < weight_bits <= _MOST_WEIGHT_BITS:
+        raise FrozenVocabError(f"--weight-bits must be over 1 and at most {_MOST_WEIGHT_BITS}, not {weight_bits}.")
+    if tokens > _MOST_SAMPLE_TOKENS:
+        raise FrozenVocabError(f"For a GGUF, tokens must be at most {_MOST_SAMPLE_TOKENS:,}, not {tokens:,}.")
+    from ..models import open_model
 
-
-def compare(donor: Path, other: Path, rows: Array, threads: int) -> tuple[float, float]:
-    """The mean KL from the donor in llama.cpp, and the share of positions with the same top token."""
-    divergence, same, length = 0.0, 0, rows.shape[1]
-    with Probe(donor, length, length, threads) as first, Probe(other, length, length, threads) as second:
-        for row in progress(rows, "Checking", unit="text"):
-            wanted, found = (torch.from_numpy(np.stack(list(p.logits(row)))).log_softmax(-1) for p in (first, second))
-            divergence += float(torch.nn.functional.kl_div(found, wanted, reduction="sum", log_target=True))
-            same += int((found.argmax(1) == wanted.argmax(1)).sum())
-    return divergence / rows.size, same / rows.size
-
-
-def _check_folder(folder: Path, force: bool) -> None:
-    """Only an empty folder or an earlier result is ever replaced."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        if not (folder / RECORD_FILE).is_file():
-            raise FrozenVocabError(f"{folder} exists. Name a new or empty folder.")
-        if not force:
-            raise FrozenVocabError(f"{folder} holds a frozen model. Pass --force to replace the folder.")
+    settings = Settings(weight_bits, files, text_field, tokens, seed, threads or default_threads())
+    made = freeze_gguf(open_model(source), Path(output), settings, force)
+    frozen = made.frozen
+    figures = made.positions, frozen.mean_kl, frozen.same_top_token, frozen.size, made.original_size
+    return FreezeReport(os.fspath(output), made.code_bits, *figures, weight_bits, frozen.speed, made.plain)

@@ -50,7 +50,7 @@ def write_own_text(model: Path, vocabulary: Vocabulary, count: int, length: int,
     random, rows = np.random.default_rng(seed), list[list[int]]()
     flags = ["-np", _TEXTS_AT_ONCE, "-c", _TEXTS_AT_ONCE * (length + 8), "-t", threads, "--cache-ram", 0]
     with (
-        serving(Build().ensure(), model, list(map(str, flags))) as server,
+        serving(Build().ensure("llama-server"), model, list(map(str, flags))) as server,
         progress(None, "Sampling", total=count * length, unit="token") as bar,
     ):
         while len(rows) < count:

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..formats.index_file import Tables, code_bits
+from ..formats.index_file import Tables
 from ..formats.types import Array
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Quantiser:
         return np.packbits(bits, axis=1), (levels - middle + 0.5) * self.steps
 
 
-def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float], object]) -> Tables:
+def fit(head: Rows, hidden_states: Array, bits: int, threads: int, advance: Callable[[float], object]) -> Tables:
     """`advance` is told each share of the work as it is done. The result does not depend on `threads`."""
     chunk = max(_CHUNK_VALUES // head.width, 1024)
     every = max(head.tokens // _SAMPLE_ROWS, 1)
@@ -79,22 +79,22 @@ def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float
                 yield result
 
         mean_state = hidden_states.mean(0, dtype=np.float64).astype(np.float32)
-        root = np.linalg.cholesky(_covariance(hidden_states)).astype(np.float32)
+        root = np.linalg.cholesky(state_covariance(hidden_states)).astype(np.float32)
         mean_row = sum(over_rows(lambda rows: rows.sum(0), every, 0.02)) / np.float32(-(-head.tokens // every))
 
         # After `root`, a row's length is how far its logit strays, and a code's error is the error in that logit.
         def second_moment(rows: Array) -> Array:
-            directions, _ = _normalised((rows - mean_row) @ root)
+            directions, _ = normalised((rows - mean_row) @ root)
             return directions.T @ directions
 
         moment = np.asarray(sum(over_rows(second_moment, every, 0.18)), np.float64)
         variances, axes = np.linalg.eigh(moment / max(np.trace(moment), _TINY))
         variances, axes = variances[::-1].clip(min=1e-12), axes[:, ::-1]
-        quantiser = Quantiser.sharing(code_bits(head.width), variances)
+        quantiser = Quantiser.sharing(bits, variances)
         onto_axes = (root @ axes).astype(np.float32)
 
         def encode(rows: Array) -> tuple[Array, ...]:
-            directions, lengths = _normalised((rows - mean_row) @ onto_axes)
+            directions, lengths = normalised((rows - mean_row) @ onto_axes)
             kept = directions[:, : len(quantiser.steps)]
             packed, decoded = quantiser.encode(kept)
             overlap, square = np.vecdot(decoded, kept), np.vecdot(decoded, decoded)
@@ -110,7 +110,7 @@ def fit(head: Rows, hidden_states: Array, threads: int, advance: Callable[[float
     return Tables(packed, prior, scale, spread, state_map, mean_state, np.asarray(mean_row))
 
 
-def _covariance(hidden_states: Array) -> Array:
+def state_covariance(hidden_states: Array) -> Array:
     """Few hidden states understate the directions that they happened to miss, so it is drawn towards its diagonal."""
     covariance = np.cov(hidden_states, rowvar=False)
     variances = np.diag(covariance) + 1e-6 * np.diag(covariance).mean() + _TINY
@@ -118,7 +118,7 @@ def _covariance(hidden_states: Array) -> Array:
     return (1 - share) * covariance + share * np.diag(variances)
 
 
-def _normalised(rows: Array) -> tuple[Array, Array]:
+def normalised(rows: Array) -> tuple[Array, Array]:
     lengths = np.sqrt(np.vecdot(rows, rows))
     rows /= np.maximum(lengths, _TINY)[:, None]
     return rows, lengths

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,23 +14,24 @@ from ..formats import index_file
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_INDEXED_WIDTH, MAX_VOCABULARY, check_limit
 from ..formats.model_names import open_gguf
+from ..formats.residuals import is_frozen
 from ..formats.shards import shard_with
 from ..inspection import design_of
 from ..machine import default_threads
 from ..outputs import check_output, replacing
-from ..progress import progress
+from ..progress import Stages
+from ..runtime.report import runtime_report
 from ..runtime.sample import Sampler
 from .fit import fit
 from .head import Head
 from .places import place_for_index
-from .saving import saved_share
 
 _HIDDEN_STATES = 2048
-_CHECKED_POSITIONS = 384
+CHECKED_POSITIONS = 384
 _TOO_SMALL = "quicker to read whole"  # the runtime's words
 _LITTLE_GAIN = 1.1
 _LEAST_AGREEMENT, _MOST_KL = 0.99, 0.01
-_MORE_ROWS = 4  # times as many are tried before an index counts as failed
+MORE_ROWS = 4  # times as many are tried before an index counts as failed
 
 
 @dataclass(frozen=True)
@@ -64,31 +65,27 @@ def index(
     check_output(path, force, [shard.path for shard in shards])
 
     with replacing(path, force) as temporary:
-        tools = Build().ensure()
-        sampler = Sampler(source, tools, threads)
-        with progress(None, "Sampling", total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
-
-            def advance(share: float) -> None:
-                bar.update(min(share, 100 - bar.n))
-
-            name, hidden_states = sampler.hidden_states(_HIDDEN_STATES, lambda share: advance(60 * share))
-            bar.set_description("Fitting")
+        tools = Build().ensure("fv-sample", "fv-inspect")
+        sampler, usual = Sampler(source, tools, threads), runtime_report(tools, source, "off")["index"]
+        with Stages() as stages:
+            name, hidden_states = sampler.hidden_states(_HIDDEN_STATES, stages.begin("Sampling", 60))
             head = Head(shard_with(shards, name), name, tools)
-            tables = fit(head, hidden_states.reshape(-1, head.width), threads, lambda share: advance(15 * share))
+            states = hidden_states.reshape(-1, head.width)
+            tables = fit(head, states, usual["code_bits"], threads, stages.begin("Fitting", 15))
             if not (np.isfinite(tables.prior).all() and np.isfinite(tables.scale).all()):
                 raise FrozenVocabError(f"{source}: {name} holds values that are not finite.")
-            bar.set_description("Checking")
             write = functools.partial(index_file.write, temporary, tables, name, index_file.fingerprint(shards, name))
-            usual_rows = index_file.usual_fewest_rows(head.tokens)
-            trial = _try(write, usual_rows, sampler, temporary, lambda share: advance(24 * share))
+            usual_rows = usual["fewest_rows"]
+            trial = _try(write, usual_rows, sampler, temporary, stages.begin("Checking", 25))
             if not trial.check.passed_check:
-                second = _try(write, _MORE_ROWS * usual_rows, sampler, temporary, lambda _: None)
+                second = _try(write, MORE_ROWS * usual_rows, sampler, temporary, lambda _: None)
                 trial = trial if second.is_ignored else second
             write(trial.fewest_rows, trial.check)
-            advance(100)
 
     size, check = path.stat().st_size, trial.check
-    gain = 1.0 if trial.is_ignored else 1 / (1 - saved_share(shards, size, trial.computed_rows))
+    # Decoding waits on memory, and a count of bytes cannot be inflated by a busy machine.
+    saved = usual["head_bytes"] * (1 - trial.computed_rows / head.tokens) - size
+    gain = 1.0 if trial.is_ignored else usual["token_bytes"] / (usual["token_bytes"] - saved)
     warnings = []
     if not check.passed_check:
         warnings.append("The index changes this model's answers too much, so it is used only where FV_INDEX names it.")
@@ -113,19 +110,24 @@ def _try(
     write: Callable[[int], None], fewest_rows: int, sampler: Sampler, path: Path, advance: Callable[[float], object]
 ) -> _Trial:
     write(fewest_rows)
-    figures, errors = sampler.check(path, _CHECKED_POSITIONS, advance)
+    figures, errors = sampler.check(path, CHECKED_POSITIONS, advance)
     # The runtime gives a reason whenever it does not use an index.
     reason = next((line for line in errors.splitlines() if line.startswith("code index:")), None)
     if reason and _TOO_SMALL not in reason:
         raise FrozenVocabError(f"{sampler.model} cannot use an index. The runtime says: {reason}")
-    same, kl = figures["same_top_token"], figures["mean_kl"]
-    check = index_file.Check(same, kl, same >= _LEAST_AGREEMENT and kl <= _MOST_KL)
+    check = index_file.Check(figures["same_top_token"], figures["mean_kl"], passes_check(figures))
     return _Trial(fewest_rows, figures["positions"], figures["computed_rows"], check, reason is not None)
+
+
+def passes_check(figures: Mapping[str, float]) -> bool:
+    return figures["same_top_token"] >= _LEAST_AGREEMENT and figures["mean_kl"] <= _MOST_KL
 
 
 def _check_model(file: GgufFile) -> None:
     if file.architecture == index_file.ARCHITECTURE:
         raise FrozenVocabError(f"{file.path} is an index. Name its model.")
+    if is_frozen([file]):
+        raise FrozenVocabError(f"{file.path} has a frozen vocabulary, which is its own index.")
     if (design := design_of(file)).has_codes:
         raise FrozenVocabError(f"{file.path} is {design}: its head is made of codes already, and needs no index.")
     check_limit(file.path, "the width", file.value("embedding_length"), MAX_INDEXED_WIDTH)

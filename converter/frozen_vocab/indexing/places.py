@@ -9,21 +9,6 @@ from ..formats.gguf_file import GgufFile
 from ..formats.index_file import SUFFIX, beside, fingerprint
 
 
-def find_index(shards: Sequence[GgufFile]) -> Path | None:
-    """The one that `fv run` would try."""
-    if named := os.environ.get("FV_INDEX"):
-        return None if named == "off" else Path(named)
-    return own_index(shards)
-
-
-def own_index(shards: Sequence[GgufFile]) -> Path | None:
-    model = shards[0].path
-    near = next(filter(os.path.exists, (beside(model), beside(model.resolve()))), None)
-    if (near and _lasts_beside(model)) or not any(kept_folder().glob(f"*{SUFFIX}")):
-        return near
-    return kept if (kept := _kept(shards)).exists() else near
-
-
 def place_for_index(shards: Sequence[GgufFile]) -> Path:
     if _lasts_beside(shards[0].path):
         return beside(shards[0].path)

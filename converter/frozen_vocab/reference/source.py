@@ -24,6 +24,13 @@ def pretrained(kind: Any, folder: Location, **options: Any) -> Any:
     return kind.from_pretrained(folder.repository, revision=folder.revision, subfolder=subfolder, **options)
 
 
+def model_in(folder: Path, dtype: object) -> Any:
+    """As the class that its config names."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    kind: Any = getattr(transformers, next(iter(config.architectures or ()), ""), transformers.AutoModelForCausalLM)
+    return kind.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
+
+
 def json_in(file: Location) -> dict[str, Any]:
     return json.loads(file.fetch().read_bytes()) if file.is_file() else {}
 

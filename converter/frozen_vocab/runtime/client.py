@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import httpx
+import numpy as np
 from httpx_sse import connect_sse
 
 from ..errors import FrozenVocabError, first_line
+from ..formats.types import Array
 from .answer import Answer, AnswerStream
 from .command_line import Settings
 from .launch import server_launch
@@ -48,6 +50,30 @@ class Client:
     def complete(self, prompt: str, *, stream: bool = False, **options: Any) -> Answer | AnswerStream:
         """The text that follows the prompt, with no chat template."""
         return self._ask("/v1/completions", options | {"prompt": prompt}, stream)
+
+    def embed(self, texts: str | Sequence[str]) -> Array:
+        """One text's vector, or a row for each of several. Each has length 1."""
+        many = [texts] if isinstance(texts, str) else list(texts)
+        found = self._post("/v1/embeddings", {"input": many})["data"] if many else []
+        vectors = np.array([each["embedding"] for each in sorted(found, key=lambda each: each["index"])], np.float32)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def rerank(self, query: str, documents: Sequence[str]) -> list[tuple[int, float]]:
+        """Each document's place in the list, and its score, with the best match first."""
+        if isinstance(documents, str):
+            raise FrozenVocabError("The documents must be a list of texts, and this is one text.")
+        body = {"query": query, "documents": list(documents)}
+        found = self._post("/v1/rerank", body)["results"] if documents else []
+        return sorted(((each["index"], each["relevance_score"]) for each in found), key=lambda pair: -pair[1])
+
+    def _post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
+        try:
+            with self._server.connect(None) as client:
+                answer: dict[str, Any] = client.post(route, json=body).json()
+        except httpx.TransportError as error:
+            raise FrozenVocabError(f"The server has stopped ({first_line(error)}).") from error
+        _raise_any_error(answer)
+        return answer
 
     def _ask(self, route: str, body: dict[str, Any], stream: bool) -> Answer | AnswerStream:
         if any(map(body.get, _NOT_RETURNED)) or body.get("n", 1) != 1 or body.get("n_cmpl", 1) != 1:

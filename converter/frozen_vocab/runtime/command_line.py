@@ -63,7 +63,7 @@ class CommandLine:
 
 
 def _ask(tool: Path, words: Sequence[str]) -> list[tuple[str, str]]:
-    command = [tool.with_name("fv-settings"), tool.name, *words]
+    command = [str(tool.with_name("fv-settings")), tool.name, *words]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if result.returncode:
         raise FrozenVocabError(result.stderr.decode(errors="replace").strip().removeprefix("error: "))

@@ -11,19 +11,21 @@ from typing import NoReturn
 from ..building.build import Build
 from ..errors import FrozenVocabError
 from ..formats.gguf_file import GgufFile
-from ..formats.model_names import fetch_found, find_draft, find_model
+from ..formats.model_names import fetch_found, find_draft, locate_unconverted
+from ..location import Location
+from ..models import as_gguf, find_runnable
 from ..progress import log
 from .command_line import CommandLine
 from .prompt import as_file, take_prompt
-from .speed_up import MAKE_FLAG, arrange_index
+from .speed_up import MAKE_FLAG, make_index_if_needed
 from .tools import finding_kept_indexes
 
 
 class Launch:
     def __init__(self, tool: str, words: Sequence[str]) -> None:
         # A mistyped name should not wait for a build.
-        first = find_model(words[0]) if words and not words[0].startswith("-") else None
-        self.line = line = CommandLine(Build().ensure() / tool, words)
+        first = find_runnable(words[0]) if words and not words[0].startswith("-") else None
+        self.line = line = CommandLine(Build().ensure(tool, "fv-settings", "fv-inspect") / tool, words)
         self.environment = finding_kept_indexes()
         self.model: Path | None = None
         if line.has("--help", "--version"):
@@ -33,13 +35,14 @@ class Launch:
             first = None
         elif line.bare and not line.has("--model"):
             name = line.bare.pop(0)
-            first = first or find_model(name)
-        self._found = first or (find_model(line.settings.model) if line.settings.model else None)
+            first = first or find_runnable(name)
+        first = first or (find_runnable(line.settings.model) if line.settings.model else None)
+        self._found = as_gguf(first) if first else None
         if self._found:
             self.model = self._name("--model", line.settings.model, fetch_found(self._found.file))
             self.environment["FV_DEFAULTS"] = "1"
         elif not line.settings.needs_no_model:
-            raise FrozenVocabError("Name a model: a GGUF file, a folder or OWNER/NAME[:TYPE].")
+            raise FrozenVocabError("Name a model: a GGUF, a checkpoint, a folder or OWNER/NAME[:TYPE].")
 
     def add_companions(self) -> None:
         """The files that go with the model: its mmproj, its draft, and the index of each."""
@@ -49,17 +52,28 @@ class Launch:
             if makes_index:
                 raise FrozenVocabError(f"{MAKE_FLAG} needs one model. Run `fv index` on each.")
             return
-        arrange_index(self.model, settings.index, makes_index, is_draft=False)
+        if makes_index:
+            make_index_if_needed(line.tool.parent, self.model, settings.index, is_draft=False)
         if line.tool.name == "llama-completion":
             return
         if settings.wants_mmproj and (mmproj := self._found.companion("mmproj")):
             line.set("--mmproj", mmproj.fetch())
-        if draft := find_draft(settings.draft, self._found, settings.draft_kinds.split(",")):
+        if settings.draft and locate_unconverted(settings.draft):
+            draft: Location | None = as_gguf(find_runnable(settings.draft)).file
+        else:
+            draft = find_draft(settings.draft, self._found, settings.draft_kinds.split(","))
+        if draft:
             path = self._name("--spec-draft-model", settings.draft, fetch_found(draft))
-            arrange_index(path, settings.draft_index, makes_index, is_draft=True)
+            if makes_index:
+                make_index_if_needed(line.tool.parent, path, settings.draft_index, is_draft=True)
 
     def _name(self, option: str, given: str, path: Path) -> Path:
-        GgufFile(path)  # which says what is wrong with one that llama.cpp cannot read
+        file = GgufFile(path)  # which says what is wrong with one that llama.cpp cannot read
+        if file.kind != "model":
+            flag = "--lora" if file.kind == "adapter" else "--mmproj"
+            raise FrozenVocabError(f"{path} is an {file.kind}. Name its model, and pass this file as {flag}.")
+        if file.only_embeds and self.line.tool.name != "llama-server":
+            raise FrozenVocabError(f"{path} embeds or reranks, and writes no text. `fv serve` takes it.")
         if str(path) != given:
             self.line.set(option, path)
         return path

@@ -29,7 +29,7 @@ class Probe:
         index: Path | None = None,
     ) -> None:
         sizes = ["--context", context, "--batch", batch, "--threads", threads or default_threads()]
-        command = [(tools or Build().ensure()) / "fv-probe", model, *sizes, *options]
+        command = [(tools or Build().ensure("fv-probe")) / "fv-probe", model, *sizes, *options]
         with contextlib.ExitStack() as stack:
             self._process = stack.enter_context(
                 subprocess.Popen(

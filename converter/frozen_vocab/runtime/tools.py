@@ -4,17 +4,23 @@ import collections
 import os
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ..errors import FrozenVocabError
 from ..indexing.places import kept_folder
+from ..progress import Stages
 
 Command = Sequence[str | int | Path]
 
 
+_EXPLAINED = "Error: "  # the runtime's own sentence for a failure that it knows
+
+
 def failure(tool: object, errors: str) -> FrozenVocabError:
+    if explained := [line for line in errors.splitlines() if line.startswith(_EXPLAINED)]:
+        return FrozenVocabError(explained[0].removeprefix(_EXPLAINED))
     return FrozenVocabError(f"{Path(str(tool)).name} failed:\n" + "\n".join(errors.strip().splitlines()[-8:]))
 
 
@@ -59,3 +65,28 @@ def run_tool(command: Command, environment: dict[str, str] | None = None) -> sub
     if result.returncode:
         raise failure(command[0], result.stderr)
     return result
+
+
+def follow(
+    command: Command, label: str, share_in: Callable[[str], float | None], folder: Path, environment: dict[str, str]
+) -> tuple[int, list[str]]:
+    """Shows a program's progress, which `share_in` reads from its lines, as ours. Returns its status and last lines."""
+    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    lines, done = collections.deque([""], maxlen=200), 0.0
+    with (
+        Stages() as stages,
+        subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, errors="replace", **pipes) as process,
+    ):
+        advance = stages.begin(label, 100)
+        try:
+            for line in process.stdout or ():
+                if (share := share_in(line)) is None:
+                    lines.append(line.rstrip())
+                elif share > done:
+                    advance(share - done)
+                    done = share
+            if status := process.wait():
+                stages.abandon()
+            return status, [line for line in lines if line] or [f"exit status {status}"]
+        finally:
+            process.kill()

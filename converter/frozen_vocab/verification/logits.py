@@ -10,6 +10,7 @@ import torch
 from ..progress import progress
 from ..reference.model import ReferenceModel
 from ..runtime.probe import Probe
+from .other_families import WholeModel
 
 _LIKELIEST = 10
 _ROWS = 32  # of logits, compared at a time
@@ -32,7 +33,7 @@ class Comparison:
     spread: float  # the standard deviation of the reference's logits, without any prior
 
 
-def compare_logits(reference: ReferenceModel, model: Path, ids: list[int]) -> Comparison:
+def compare_logits(reference: ReferenceModel | WholeModel, model: Path, ids: list[int]) -> Comparison:
     count, done, loss, spread = len(ids) - 1, 0, 0.0, 0.0
     totals = torch.zeros(len(_BATCHES), 4, dtype=torch.float64)
     with contextlib.ExitStack() as stack:

@@ -79,7 +79,7 @@ class TokenCheck:
         except Exception as error:  # a template may raise anything
             self.remarks.append(f"The chat template was not checked: it fails in transformers ({first_line(error)}).")
             return
-        with serving(Build().ensure(), model, ["-c", 256, "-np", 1, "--no-warmup"]) as server:
+        with serving(Build().ensure("llama-server"), model, ["-c", 256, "-np", 1, "--no-warmup"]) as server:
             answer = server.request("/apply-template", {"messages": _CHAT})
         found = self.probe.encode(answer.get("prompt", ""), as_prompt=True).tolist()
         if found == self.prompt("") + wanted != wanted:

@@ -1,4 +1,4 @@
-// The code index, for programs that use libllama.
+// The code index, and what speeds a model up, for programs that use libllama.
 //
 // llama_get_logits and llama_get_logits_ith always give exact logits, computing whatever the index left out.
 // llama.cpp's samplers keep the index's speed through the calls below, and so can a program that accepts estimates.
@@ -20,6 +20,32 @@ LLAMA_API const char * llama_fv_model_index_path(const struct llama_model * mode
 
 // The CPU kernels in use, as FV_KERNEL would name them.
 LLAMA_API const char * llama_fv_kernels_name(void);
+
+// False once any graph of this process has left a matmul or attention to ggml, whose bits follow the batch's size.
+LLAMA_API bool llama_fv_bits_ignore_batches(void);
+
+// Calls `use` for each matrix that a graph multiplies by. The reason says why our kernels do not, and is null if they
+// do.
+typedef void (*llama_fv_weights_callback)(enum ggml_type type, const char * reason, void * data);
+LLAMA_API void llama_fv_model_weights(const struct llama_model * model, llama_fv_weights_callback use, void * data);
+
+struct llama_fv_index_info {
+    const char * path;       // of the index that was tried, or null
+    const char * reason;     // why none is used, or null if one is
+    bool         is_missing; // one was looked for, and none was found
+    bool         is_own;     // that index is whole, and was made for these weights
+
+    // What an index of this model would have. Its bits are 0 if the model can have none.
+    int   code_bits;
+    int   fewest_rows;
+    float saving; // the share of what a token reads
+
+    size_t head_bytes;
+    size_t token_bytes; // of weights that a token reads with no index
+};
+
+// The texts last as long as the model. One that was loaded with no_alloc tries only an index that was chosen.
+LLAMA_API struct llama_fv_index_info llama_fv_model_index_info(const struct llama_model * model);
 
 // A context uses its model's index unless it is told not to.
 LLAMA_API void llama_fv_set_use_index(struct llama_context * ctx, bool use);

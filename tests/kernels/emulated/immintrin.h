@@ -46,3 +46,8 @@ inline __m512i high_halves_of_products(__m512i a, __m512i b) {
 }
 #undef _mm512_mulhi_epu16
 #define _mm512_mulhi_epu16(a, b) high_halves_of_products(a, b)
+
+#undef _mm256_dpwssd_epi32
+#undef _mm512_dpwssd_epi32
+#define _mm256_dpwssd_epi32(sums, a, b) _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
+#define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))

@@ -1,7 +1,4 @@
-"""BitNet b1.58: squared ReLU, and a norm before each branch's last matrix.
-
-Stock llama.cpp's architecture of that name uses SiLU, so it cannot stand in.
-"""
+"""BitNet b1.58: squared ReLU, and a norm before each branch's last matrix."""
 
 from ..family import Family
 
@@ -20,6 +17,7 @@ class BitNet(Family):
         "rope_theta": 5e5,
     }
     activations = ("relu2",)
+    gguf_activation = "relu2"
     norms = {
         "input_layernorm": ("attn_norm", "width"),
         "post_attention_layernorm": ("ffn_norm", "width"),

@@ -40,7 +40,6 @@ class Gemma3(Family):
     norm_weight_offset = 1.0
     scales_embedding = True
     vision_prefixes = ("vision_tower.", "multi_modal_projector.")
-    stock_architecture = "gemma3"
     stock_rope_types = ("linear",)
 
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:
@@ -75,7 +74,7 @@ class Gemma3(Family):
             },
         }
 
-    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
+    def for_gguf(self, name: str, rows: Array, shape: BodyShape) -> Array:
         """Stock fixes the attention scale, so any other goes into the query norm's weight."""
         assumed = shape.width // shape.heads if shape.layers == 62 else shape.head_size
         return rows * math.sqrt(assumed / shape.query_scalar) if name.endswith("attn_q_norm.weight") else rows

@@ -18,10 +18,9 @@ class Llama(Family):
     }
     activations = ("silu", "swish")
     norms = {"input_layernorm": ("attn_norm", "width"), "post_attention_layernorm": ("ffn_norm", "width")}
-    stock_architecture = "llama"
     stock_rope_types = ("linear", "llama3")
 
-    def for_stock(self, name: str, rows: Array, shape: BodyShape) -> Array:
+    def for_gguf(self, name: str, rows: Array, shape: BodyShape) -> Array:
         """Stock's RoPE rotates neighbouring rows, and transformers' the two halves of a head."""
         if not name.endswith(("attn_q.weight", "attn_k.weight")):
             return rows

@@ -26,7 +26,6 @@ class Qwen3(Family):
         "self_attn.q_norm": ("attn_q_norm", "head_size"),
         "self_attn.k_norm": ("attn_k_norm", "head_size"),
     }
-    stock_architecture = "qwen3"
     stock_rope_types = ("linear",)
 
     def read_attention(self, settings: Settings, layers: int, head_size: int, context: int) -> dict[str, Any]:

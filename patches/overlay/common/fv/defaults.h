@@ -44,6 +44,15 @@ class fv_defaults {
         if (parser.ex == LLAMA_EXAMPLE_COMPLETION) {
             answer_once(params, model);
         }
+        if (parser.ex == LLAMA_EXAMPLE_SERVER) {
+            serve_embeddings(params, model);
+        }
+        const auto & kinds = params.speculative.types;
+        if (parser.ex == LLAMA_EXAMPLE_COMPLETION &&
+            size_t(std::count(kinds.begin(), kinds.end(), COMMON_SPECULATIVE_TYPE_NONE)) < kinds.size() &&
+            common_get_env("LLAMA_ARG_SPEC_TYPE").empty()) {
+            throw std::invalid_argument("error: only --spec-type none applies here; other drafts are for `fv chat`");
+        }
         choose_template_engine(params);
         leave_out_trailing_eos(params, model, parser.ex);
         choose_drafting(params);
@@ -88,6 +97,27 @@ class fv_defaults {
             throw std::invalid_argument("error: a system prompt needs a chat template, and none is in use; "
                                         "put its text in the prompt");
         }
+    }
+
+    // For a model that can do nothing else.
+    void serve_embeddings(common_params & params, const fv_header & model) const {
+        const std::string own = model.architecture() + ".";
+
+        const bool is_encoder =
+            model.is_false(own + "attention.causal") && model.has("tokenizer.ggml.seperator_token_id");
+        const bool pools = model.count(own + "pooling_type") > 0;
+        if (!is_encoder && !pools) {
+            return;
+        }
+        params.embedding = true;
+        if (!pools && !given.count("--rerank")) {
+            const bool scores = model.has_tensor("cls.output.weight") || model.has_tensor("cls.weight");
+            set("--pooling", params.pooling_type, scores ? LLAMA_POOLING_TYPE_RANK : LLAMA_POOLING_TYPE_MEAN);
+        }
+        // A text that attends both ways must fit one batch.
+        const int32_t longest = int32_t(std::clamp(model.count(own + "context_length"), 512u, 8192u));
+        set("--batch-size", params.n_batch, longest);
+        set("--ubatch-size", params.n_ubatch, params.n_batch);
     }
 
     // Under Jinja, any name but this one would be taken for the template's whole text.

@@ -21,6 +21,16 @@ class fv_header {
         return id >= 0 && gguf_get_val_bool(file.get(), id);
     }
 
+    bool is_false(const std::string & key) const {
+        return find(key.c_str(), GGUF_TYPE_BOOL) >= 0 && !is_true(key.c_str());
+    }
+
+    // 0 if there is none.
+    uint32_t count(const std::string & key) const {
+        const int64_t id = find(key.c_str(), GGUF_TYPE_UINT32);
+        return id >= 0 ? gguf_get_val_u32(file.get(), id) : 0;
+    }
+
     bool has_count(const std::string & key) const { return find(key.c_str(), GGUF_TYPE_UINT32) >= 0; }
 
     std::string architecture() const {

@@ -30,6 +30,14 @@ struct ggml_fv_index {
 
     ggml_type       head_type;
     const uint8_t * head; // row by row, as in the file
+
+    const struct ggml_fv_residuals * residuals; // if not null, these stand for the head
+
+    // Halves that are not negative have the order of their bits.
+    void set_typical_spread(float typical) {
+        typical_spread = typical;
+        widest_spread  = std::max(typical, ggml_fp16_to_fp32(*std::max_element(spread, spread + n_vocab)));
+    }
 };
 
 // How a graph turns the head's outputs into logits: it adds a bias, then applies increasing functions.

@@ -18,13 +18,15 @@ std::vector<float> multiply_rows(ggml_backend_t cpu, const ggml_fv_index_job & j
                                           /*no_alloc =*/true}));
 
     std::vector<float> outputs(tokens.size());
-    ggml_tensor *      sources[] = {ggml_new_tensor_1d(ctx.get(), GGML_TYPE_F32, hidden_state.size()),
-                                    ggml_new_tensor_1d(ctx.get(), GGML_TYPE_I32, tokens.size())};
-    ggml_tensor *      node =
-        ggml_fv_new_op(ctx.get(), ggml_fv_job_params(GGML_FV_HEAD_ROWS, &job), tokens.size(), 1, sources, 2);
-    sources[0]->data = hidden_state.data();
-    sources[1]->data = tokens.data();
-    node->data       = outputs.data();
+    const auto         over = [&](auto & values, ggml_type type) {
+        ggml_tensor * tensor = ggml_new_tensor_1d(ctx.get(), type, values.size());
+        tensor->data         = values.data();
+        return tensor;
+    };
+    ggml_tensor * node = over(outputs, GGML_TYPE_F32);
+    node->src[0]       = over(hidden_state, GGML_TYPE_F32);
+    node->src[1]       = over(tokens, GGML_TYPE_I32);
+    ggml_fv_set_op(node, GGML_FV_HEAD_ROWS, &job);
 
     ggml_cgraph * graph = ggml_new_graph_custom(ctx.get(), 4, false);
     ggml_build_forward_expand(graph, node);

@@ -1,11 +1,9 @@
-// The calls of llama-fv.h, but for loading.
-#include "index-file.h"
+// The calls of llama-fv.h, that work on a context.
 #include "index-head.h"
 #include "llama-context.h"
 #include "llama-fv.h"
 #include "llama-model.h"
 
-#include <cstring>
 #include <optional>
 
 namespace {
@@ -33,23 +31,6 @@ void fv_complete_logits(llama_context * ctx, int32_t output) {
     if (const auto row = indexed_row(ctx, output)) {
         ctx->get_index_head()->complete_for_reading(ctx->get_logits(), *row);
     }
-}
-
-const char * llama_fv_model_index_path(const llama_model * model) {
-    return model->code_index ? model->code_index->path.c_str() : nullptr;
-}
-
-const char * llama_fv_kernels_name() {
-    ggml_backend_reg_t cpu     = ggml_backend_reg_by_name("CPU");
-    void * const       address = cpu ? ggml_backend_reg_get_proc_address(cpu, "ggml_backend_get_features") : nullptr;
-    const ggml_backend_feature * feature =
-        address ? reinterpret_cast<ggml_backend_get_features_t>(address)(cpu) : nullptr;
-    for (; feature && feature->name; ++feature) {
-        if (std::strcmp(feature->name, "FV_KERNEL") == 0) {
-            return feature->value;
-        }
-    }
-    return "ggml";
 }
 
 void llama_fv_set_use_index(llama_context * ctx, bool use) {

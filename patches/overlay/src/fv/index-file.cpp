@@ -1,7 +1,9 @@
 // Opens a code index, refusing any that is damaged or was made for other weights: the operations check nothing.
 #include "index-file.h"
 
+#include "ggml-fv-residuals.h"
 #include "ggml-fv.h"
+#include "index-saving.h"
 #include "llama-impl.h"
 #include "llama-model-loader.h"
 #include "llama-model.h"
@@ -135,7 +137,7 @@ class index_reader {
     }
     int fewest_rows(int n_vocab) const {
         return has("fewest_rows") ? int(std::min<uint32_t>(count("fewest_rows"), n_vocab))
-                                  : std::clamp(n_vocab / 16, 512, 4096);
+                                  : fv_usual_fewest_rows(n_vocab);
     }
 
     bool is_intact() const { return checksum.digest() == hash("checksum"); }
@@ -150,7 +152,7 @@ class index_reader {
 // A repacked head interleaves its rows. A tied embedding holds them plainly; failing that, the file does.
 void find_head(const llama_model & model, llama_model_loader & loader, fv_index & index) {
     const auto *        weight = loader.get_weight(index.head_name.c_str());
-    const ggml_tensor * used   = model.output ? model.output : model.tok_embd;
+    const ggml_tensor * used   = fv_head_of(model);
     fv_require(weight && used && index.head_name == used->name && ggml_is_matrix(used) &&
                    used->ne[1] == model.vocab.n_tokens(),
                "it was made for another model" + REMAKE);
@@ -160,7 +162,7 @@ void find_head(const llama_model & model, llama_model_loader & loader, fv_index 
     index.tables.width     = int(used->ne[0]);
     index.tables.head_type = used->type;
     for (const auto & [name, tensor] : model.tensors_by_name) {
-        if (name == index.head_name && ggml_backend_buffer_is_host(tensor->buffer)) {
+        if (name == index.head_name && tensor->data && ggml_backend_buffer_is_host(tensor->buffer)) {
             index.tables.head = static_cast<const uint8_t *>(tensor->data);
             return;
         }
@@ -185,53 +187,90 @@ void read_tables(index_reader & file, ggml_fv_index & tables) {
 
     const float * constants = file.tensor<float>("constants", GGML_TYPE_F32, 2);
     tables.query_scale      = constants[0];
-    tables.typical_spread   = constants[1];
     tables.fewest_rows      = file.fewest_rows(tables.n_vocab);
-    // Halves that are not negative have the order of their bits.
-    tables.widest_spread =
-        std::max(tables.typical_spread, ggml_fp16_to_fp32(*std::max_element(tables.spread, tables.spread + tokens)));
+    tables.set_typical_spread(constants[1]);
     fv_require(file.is_intact(), "it is damaged" + REMAKE);
 }
 
-// Scattered rows are taken to cost twice their bytes, and a step to need twice the fewest.
-bool saves_reading(const fv_index & index) {
-    const size_t row_bytes = ggml_row_size(index.tables.head_type, index.tables.width);
-    return ggml_backend_buffer_get_size(index.bytes.get()) + 4 * index.tables.fewest_rows * row_bytes <
-           index.tables.n_vocab * row_bytes;
+std::shared_ptr<const fv_index> open_index(const llama_model & model, llama_model_loader & loader, bool is_named,
+                                           fv_index_search & search) {
+    index_reader file(search.path);
+    auto         index = std::make_shared<fv_index>();
+    index->head_name   = file.text("head");
+    find_head(model, loader, *index);
+    fv_require(file.hash("model_fingerprint") == fingerprint(loader, index.get()),
+               "it was made for other weights" + REMAKE);
+    read_tables(file, index->tables);
+    index->bytes  = std::move(file.bytes);
+    search.is_own = true;
+    fv_require(fv_bytes_saved(fv_head_of(model), ggml_backend_buffer_get_size(index->bytes.get()),
+                              index->tables.fewest_rows) > 0,
+               "so small an output matrix is quicker to read whole");
+    fv_require(is_named || !file.failed_its_check(),
+               "it failed its check against the plain head; to use it all the same, name it in FV_INDEX");
+    return index;
+}
+
+std::shared_ptr<const fv_index> own_index(const ggml_tensor * frozen_head, bool is_off, const std::string & model_path,
+                                          fv_index_search & search) {
+    if (is_off) {
+        search.reason = "it is switched off";
+        return nullptr;
+    }
+    auto index       = std::make_shared<fv_index>();
+    index->head_name = frozen_head->name;
+    index->tables    = static_cast<const ggml_fv_residuals *>(frozen_head->extra)->index;
+    search.path      = model_path;
+    search.is_own    = true;
+    return index;
 }
 
 } // namespace
 
-std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
-                                              const std::string & model_path, const char * choice) {
-    const bool        has_weights = !loader.no_alloc && !loader.files.empty();
-    const bool        has_codes   = llm_arch_is_fv(model.arch) && !model.tok_embd;
-    const std::string named       = named_index(choice);
-    if (!has_weights || has_codes || named == "off" || ggml_fv_is_switched_off()) {
-        return nullptr;
+const ggml_tensor * fv_head_of(const llama_model & model) {
+    return model.output ? model.output : model.tok_embd;
+}
+
+const char * fv_why_no_index(const llama_model & model) {
+    const ggml_tensor * head = fv_head_of(model);
+    if (ggml_fv_is_vocabulary(head)) {
+        return "its head is made of codes already";
     }
-    const std::string path = named.empty() ? look_for_index(loader, model_path) : named;
-    if (path.empty()) {
+    if (!head || !ggml_is_matrix(head) || ggml_is_empty(head) || !model.hparams.causal_attn) {
+        return "it does not generate text from an output matrix";
+    }
+    return head->ne[0] > FV_MAX_INDEXED_WIDTH ? "its output matrix is too wide" : nullptr;
+}
+
+std::shared_ptr<const fv_index> fv_find_index(const llama_model & model, llama_model_loader & loader,
+                                              const std::string & model_path, const char * choice,
+                                              fv_index_search & search) {
+    const std::string named = named_index(choice);
+    if (const ggml_tensor * head = fv_head_of(model); head && head->type == GGML_TYPE_FV_RESIDUAL) {
+        return own_index(head, named == "off", model_path, search);
+    }
+    if (const char * reason = fv_why_no_index(model)) {
+        search.reason = reason;
+    } else if (named == "off" || ggml_fv_is_switched_off()) {
+        search.reason = "it is switched off";
+    } else if (loader.files.empty() || (loader.no_alloc && !choice)) {
+        search.reason = "no weights are loaded";
+    } else if ((search.path = named.empty() ? look_for_index(loader, model_path) : named).empty()) {
+        search.reason     = "none has been made";
+        search.is_missing = true;
+    }
+    if (!search.reason.empty()) {
         return nullptr;
     }
     try {
-        index_reader file(path);
-        auto         index = std::make_shared<fv_index>();
-        index->path        = path;
-        index->head_name   = file.text("head");
-        find_head(model, loader, *index);
-        fv_require(file.hash("model_fingerprint") == fingerprint(loader, index.get()),
-                   "it was made for other weights" + REMAKE);
-        read_tables(file, index->tables);
-        index->bytes = std::move(file.bytes);
-        fv_require(saves_reading(*index), "so small an output matrix is quicker to read whole");
-        fv_require(!named.empty() || !file.failed_its_check(),
-                   "it failed its check against the plain head; to use it all the same, name it in FV_INDEX");
+        auto index = open_index(model, loader, !named.empty(), search);
         // The tools hide the library's lower levels by default, and llama-cli shows only errors.
-        LLAMA_LOG_WARN("code index: using %s; FV_INDEX=off runs the plain head\n", path.c_str());
+        LLAMA_LOG_WARN("code index: using %s; FV_INDEX=off runs the plain head\n", search.path.c_str());
         return index;
     } catch (const std::exception & problem) {
-        LLAMA_LOG_ERROR("code index: ignoring %s and running the plain head: %s\n", path.c_str(), problem.what());
+        LLAMA_LOG_ERROR("code index: ignoring %s and running the plain head: %s\n", search.path.c_str(),
+                        problem.what());
+        search.reason = problem.what();
         return nullptr;
     }
 }

@@ -57,6 +57,6 @@ bool fv_index_the_head(ggml_tensor * logits, const std::string & head_name, int 
     }
     // The hidden states stay the second source, so the graph still fits the memory that was reserved for it.
     matmul->src[0] = nullptr;
-    ggml_fv_set_op(matmul, ggml_fv_job_params(GGML_FV_INDEXED_HEAD, &job));
+    ggml_fv_set_op(matmul, GGML_FV_INDEXED_HEAD, &job);
     return true;
 }

@@ -37,7 +37,8 @@ class fv_logits_output : public llm_graph_input_i {
 inline void fv_place_logits(const llm_graph_params & params, fv_logits_buffer find) {
     ggml_tensor * logits = params.res->get_logits();
     // With a backend sampler, the context may not want the raw logits at all.
-    if (logits && ggml_fv_is_op(logits) && !ggml_is_empty(logits) && params.samplers.empty()) {
+    if (logits && (ggml_fv_is_op(logits) || ggml_fv_is_vocabulary(logits->src[0])) && !ggml_is_empty(logits) &&
+        params.samplers.empty()) {
         params.res->add_input(std::make_unique<fv_logits_output>(logits, std::move(find)));
     }
 }

@@ -1,9 +1,12 @@
 // Times each kernel beside a plain read of the same bytes, and prints one JSON object a line.
 //
 //   fv-kernel-bench THREADS           every kernel that this CPU runs, at the paper's shape
+//   fv-kernel-bench THREADS TYPE...   the matmuls of those types, such as Q4_K, in the kernels that FV_KERNEL chooses
 //   fv-kernel-bench THREADS BYTES     only the plain read, of that many bytes
 //
 // Every pass goes through a whole model's bytes, so no kernel enjoys a warmer cache than it does in a model.
+#include "ggml-backend.h"
+#include "ggml-fv.h"
 #include "kernels.h"
 
 #include <algorithm>
@@ -19,13 +22,22 @@
 
 namespace {
 
-constexpr size_t MODEL_BYTES  = 42'000'000;
-constexpr int    COLS         = 640;
-constexpr int    CODE_BITS    = 512;
-constexpr int    PANEL_STRIPS = 4;
-constexpr int    LOOKUP_ROWS  = 1024;
-constexpr int    PREFILL      = 180;
-constexpr int    ROUNDS       = 7;
+constexpr size_t MODEL_BYTES = 42'000'000;
+constexpr int    COLS        = 640; // or the next whole number of blocks
+constexpr int    CODE_BITS   = 512;
+constexpr int    PANEL_ROWS  = 64;
+constexpr int    LOOKUP_ROWS = 1024;
+constexpr int    DRAFT       = 8;
+constexpr int    PREFILL     = 180;
+constexpr int    ROUNDS      = 7;
+
+const ggml_fv_cpu & cpu() {
+    return *static_cast<ggml_fv_cpu *>(ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("CPU"), GGML_FV_CPU));
+}
+
+const fv_kernels * supported(int index) {
+    return fv_kernels_supported(cpu().features, index);
+}
 
 struct alignas(FV_LINE) line {
     uint8_t bytes[FV_LINE];
@@ -49,7 +61,7 @@ double bytes_per_second(const workload & work, const std::vector<line> & memory,
     std::vector<std::thread> threads;
     for (int t = 0; t < n_threads; ++t) {
         threads.emplace_back([&, t] {
-            std::vector<line> scratch(16384);
+            std::vector<line> scratch(32768);
             for (++ready; ready < n_threads;) {
                 std::this_thread::yield();
             }
@@ -75,63 +87,76 @@ workload plain_read(const fv_kernels & kernels) {
             [&](const uint8_t * data, uint8_t * scratch) { *scratch = uint8_t(kernels.read(data, LINES)); }};
 }
 
-void multiply_by_lookup(const fv_lookup & lookup, fv_packing packing, fv_inputs all, const uint8_t * data,
-                        uint8_t * scratch) {
-    constexpr int STRIPS = LOOKUP_ROWS / FV_STRIP_ROWS, STRIDE = 4 * LOOKUP_ROWS;
+// The scratch memory holds the kernel's own, the entries of a lookup, and the results.
+void multiply(const fv_matmul_kernels & format, fv_matmul_task task, bool looks_up, uint8_t * scratch) {
+    constexpr size_t THIRD = 640 * 1024;
 
-    auto * y     = reinterpret_cast<float *>(scratch + LOOKUP_ROWS * FV_LOOKUP_ROW_BYTES);
-    auto * index = reinterpret_cast<uint16_t *>(y + LOOKUP_ROWS * FV_LOOKUP_INPUTS);
-    lookup.index[packing](data, STRIPS, COLS, index, STRIDE);
-    for (int t = 0; t < all.count; t += FV_LOOKUP_INPUTS) {
-        const fv_inputs some = {all.values + t * COLS, all.scales + t, COLS, std::min(FV_LOOKUP_INPUTS, all.count - t)};
-        const fv_lookup_rows rows = {index, STRIDE, LOOKUP_ROWS, 1};
-        lookup.matmul(&rows, 1, &some, y, LOOKUP_ROWS, scratch);
+    task.scratch = scratch;
+    task.y       = reinterpret_cast<float *>(scratch + 2 * THIRD);
+    if (!looks_up) {
+        return format.multiply(&task);
+    }
+    const fv_lookup_rows rows = {{scratch + THIRD, task.n_rows}, 0, task.n_rows, task.y, task.y_stride};
+    format.lookup->find_entries(&task, rows.entries, 0);
+    for (int left = task.n_inputs; left > 0;
+         left -= FV_LOOKUP_INPUTS, task.inputs += FV_LOOKUP_INPUTS * task.input_stride) {
+        task.n_inputs = std::min(left, FV_LOOKUP_INPUTS);
+        format.lookup->multiply(&task, &rows, 1);
     }
 }
 
-std::vector<workload> workloads(const fv_kernels & kernels) {
-    static const std::vector<int8_t>       values(PREFILL * COLS, 3);
-    static const std::vector<fv_row_scale> scales(PREFILL, {1.0f, 3 * COLS});
-    static const std::vector<float>        query(CODE_BITS, 0.1f);
-    static fv_code_query                   tables;
-    fv_prepare_code_query(query.data(), CODE_BITS, 0, &tables);
+workload matmul(const fv_matmul_kernels & format, const std::string & name, int batch, int passes, bool looks_up) {
+    const int    n_blocks = (COLS - 1) / format.format.block_cols + 1, cols = n_blocks * format.format.block_cols;
+    const int    n_rows    = looks_up ? LOOKUP_ROWS : PANEL_ROWS;
+    const size_t row_bytes = size_t(n_blocks) * format.format.block_bytes,
+                 lines     = (format.input_bytes(cols) / FV_LINE + 1) | 1;
 
-    constexpr int ROWS   = PANEL_STRIPS * FV_STRIP_ROWS;
-    const bool    scalar = &kernels == &fv_kernels_scalar;
-    const int     passes = scalar ? 1 : 10;
+    std::vector<line>        inputs(batch * lines);
+    const std::vector<float> values(cols, 0.1f);
+    for (int t = 0; t < batch; ++t) {
+        format.encode(values.data(), cols, &inputs[t * lines]);
+    }
+    const auto run = [=, &format](const uint8_t * data, uint8_t * scratch) {
+        multiply(format,
+                 {data, row_bytes, n_rows, cols, 1, inputs[0].bytes, lines * FV_LINE, batch, nullptr, size_t(n_rows),
+                  nullptr},
+                 looks_up, scratch);
+    };
+    return {looks_up ? name + " by lookup" : name, n_rows * row_bytes, batch, passes, run};
+}
+
+// Of our ternary types, or of the formats that are named.
+std::vector<workload> workloads(const fv_kernels & kernels, const std::vector<std::string> & names) {
+    const bool is_scalar = &kernels == &fv_kernels_scalar;
+    const int  passes    = is_scalar ? 1 : 10;
 
     std::vector<workload> all;
-    for (const fv_packing packing : {FV_2BIT, FV_1P6BIT}) {
-        const size_t block = packing == FV_2BIT ? FV_BLOCK_BYTES<FV_2BIT> : FV_BLOCK_BYTES<FV_1P6BIT>;
-        const size_t strip = block * COLS / FV_BLOCK_COLS;
-
-        const std::string name = packing == FV_2BIT ? "ternary 2bit" : "ternary 1.6bit";
-        for (const int batch : {1, FV_DIRECT_BATCH, PREFILL}) {
-            const fv_inputs inputs = {values.data(), scales.data(), COLS, batch};
-            const auto      run    = [=, &kernels](const uint8_t * data, uint8_t * scratch) {
-                auto * y = reinterpret_cast<float *>(scratch + ROWS * COLS);
-                if (batch <= FV_DIRECT_BATCH) {
-                    kernels.ternary_dot[packing](data, PANEL_STRIPS, &inputs, 1, y, ROWS);
-                } else {
-                    kernels.ternary_unpack[packing](data, PANEL_STRIPS, COLS, scratch);
-                    kernels.digit_matmul(scratch, PANEL_STRIPS, &inputs, 1, y, ROWS);
-                }
-            };
-            if (batch == 1 || !scalar) {
-                all.push_back({name, PANEL_STRIPS * strip, batch, batch == PREFILL ? 1 : passes, run});
-            }
-            if (batch == PREFILL && kernels.lookup) {
-                all.push_back({name + " by lookup", LOOKUP_ROWS / FV_STRIP_ROWS * strip, batch, 1,
-                               [=, &kernels](const uint8_t * data, uint8_t * scratch) {
-                                   multiply_by_lookup(*kernels.lookup, packing, inputs, data, scratch);
-                               }});
+    for (const fv_matmul_kernels * each = kernels.formats; each < kernels.formats + kernels.n_formats; ++each) {
+        if (names.empty() ? !each->format.has_strips : !std::count(names.begin(), names.end(), each->format.name)) {
+            continue;
+        }
+        const std::string name = !names.empty()                         ? each->format.name
+                                 : each->format.type == GGML_TYPE_FV_T2 ? "ternary 2bit"
+                                                                        : "ternary 1.6bit";
+        for (const int batch : {1, DRAFT, PREFILL}) {
+            if (batch == 1 || !is_scalar) {
+                all.push_back(matmul(*each, name, batch, batch == PREFILL ? 1 : passes, false));
             }
         }
+        if (each->lookup) {
+            all.push_back(matmul(*each, name, PREFILL, 1, true));
+        }
     }
-    all.push_back(
-        {"code logits", 4 * FV_GROUP_TOKENS * CODE_BITS / 8, 1, passes, [&](const uint8_t * data, uint8_t * scratch) {
-             kernels.code_logits(data, 4, CODE_BITS / 8, &tables, nullptr, 0, reinterpret_cast<float *>(scratch));
-         }});
+    static const std::vector<float> query(CODE_BITS, 0.1f);
+    static fv_code_query            tables;
+    fv_prepare_code_query(query.data(), CODE_BITS, 0, &tables);
+    if (names.empty()) {
+        all.push_back({"code logits", 4 * FV_GROUP_TOKENS * CODE_BITS / 8, 1, passes,
+                       [&](const uint8_t * data, uint8_t * scratch) {
+                           kernels.code_logits(data, 4, CODE_BITS / 8, &tables, nullptr, 0,
+                                               reinterpret_cast<float *>(scratch));
+                       }});
+    }
     return all;
 }
 
@@ -143,7 +168,7 @@ double median(std::vector<double> values) {
 void report(const fv_kernels & kernels, const workload & work, const std::vector<line> & memory, int n_threads) {
     std::vector<double> rates, limits;
     for (int round = 0; round < (&kernels == &fv_kernels_scalar ? 1 : ROUNDS); ++round) {
-        limits.push_back(bytes_per_second(plain_read(*fv_kernels_supported(0)), memory, n_threads));
+        limits.push_back(bytes_per_second(plain_read(*supported(0)), memory, n_threads));
         rates.push_back(work.run ? bytes_per_second(work, memory, n_threads) : limits.back());
     }
     std::printf("{\"variant\": \"%s\", \"kernel\": \"%s\", \"batch\": %d, \"gb_per_s\": %.3f, "
@@ -155,26 +180,29 @@ void report(const fv_kernels & kernels, const workload & work, const std::vector
 } // namespace
 
 int main(int argc, char ** argv) {
+    ggml_backend_load_all();
     const int n_threads = argc > 1 ? std::atoi(argv[1]) : 0;
-    if (n_threads < 1 || argc > 3 || !fv_kernels_selected()) {
-        std::fputs(fv_kernels_selected() ? "usage: fv-kernel-bench THREADS [BYTES]\n"
-                                         : "FV_KERNEL names no kernel that this CPU runs\n",
+    if (n_threads < 1 || std::string(cpu().kernel_name) == "unknown") {
+        std::fputs(n_threads < 1 ? "usage: fv-kernel-bench THREADS [BYTES | TYPE...]\n"
+                                 : "FV_KERNEL names no kernel that this CPU runs\n",
                    stderr);
         return 1;
     }
-    const size_t      n_bytes = argc == 3 ? std::strtoull(argv[2], nullptr, 10) : MODEL_BYTES;
-    std::vector<line> memory(std::max<size_t>(n_bytes / FV_LINE, 256 * n_threads));
+    const size_t      read_bytes = argc == 3 ? std::strtoull(argv[2], nullptr, 10) : 0;
+    std::vector<line> memory(std::max<size_t>((read_bytes ? read_bytes : MODEL_BYTES) / FV_LINE, 256 * n_threads));
     std::minstd_rand  random(1);
+    // Every scale is then a normal number, and every field of two bits is ternary.
     for (line & each : memory) {
-        std::fill_n(each.bytes, FV_LINE, uint8_t(random() & 0x55));
+        std::fill_n(each.bytes, FV_LINE, uint8_t((random() & 0x55) | 0x10));
     }
-
-    if (argc == 3) {
-        report(*fv_kernels_selected(), {"read", 0, 1, 0, nullptr}, memory, n_threads);
+    if (read_bytes) {
+        report(*supported(0), {"read", 0, 1, 0, nullptr}, memory, n_threads);
         return 0;
     }
-    for (int i = 0; const fv_kernels * kernels = fv_kernels_supported(i); ++i) {
-        for (const workload & work : workloads(*kernels)) {
+    const std::vector<std::string> names(argv + 2, argv + argc);
+    for (int i = 0; const fv_kernels * kernels = supported(i); ++i) {
+        const bool is_wanted = names.empty() || std::string(kernels->name) == cpu().kernel_name;
+        for (const workload & work : is_wanted ? workloads(*kernels, names) : std::vector<workload>()) {
             report(*kernels, work, memory, n_threads);
         }
     }

@@ -2,5 +2,5 @@
 if (NOT TARGET fv-kernels)
     add_subdirectory(${CMAKE_CURRENT_LIST_DIR}/kernels)
 endif()
-file(GLOB FV_CPU_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB FV_CPU_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp ${CMAKE_CURRENT_LIST_DIR}/planning/*.cpp)
 target_sources(${GGML_CPU_NAME} PRIVATE ${FV_CPU_SOURCES} $<TARGET_OBJECTS:fv-kernels>)

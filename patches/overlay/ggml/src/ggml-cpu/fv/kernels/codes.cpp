@@ -43,13 +43,13 @@ void fv_prepare_code_query(const float * query, int bits, float offset, fv_code_
     }
 }
 
-void fv_expand_code(const uint8_t * groups, int bits, int token, float * signs) {
+void fv_expand_code(const uint8_t * groups, int bits, int token, float size, float * signs) {
     const int       member = token % FV_GROUP_TOKENS;
     const uint8_t * column = groups + size_t(token - member) * (bits / 8) + member % 16 * 4 + member / 16;
     for (int byte = 0; byte < bits / 8; ++byte) {
         const int value = column[byte * FV_LINE];
         for (int bit = 0; bit < 8; ++bit) {
-            signs[byte * 8 + bit] = float((value >> (7 - bit) & 1) * 2 - 1);
+            signs[byte * 8 + bit] = float((value >> (7 - bit) & 1) * 2 - 1) * size;
         }
     }
 }

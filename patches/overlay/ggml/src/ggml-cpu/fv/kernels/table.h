@@ -1,55 +1,43 @@
-// Gathers a file's kernels, by name, into its table. It is a constant, so that no code for an unsupported instruction
-// set runs while the library loads.
+// Gathers a variant's kernels, by name, into its table. It is a constant, so that no code for an unsupported
+// instruction set runs while the library loads. Include this after the kernels.
 #pragma once
 
-#include "kernels.h"
-
-#include <utility>
+#include "formats/all.h"
 
 namespace {
 
-// The vector kernels and the scalar ones each define these.
-template <fv_type TYPE> constexpr fv_matmul_kernels float_kernels();
-template <fv_type TYPE> constexpr fv_matmul_kernels quantised_kernels();
+template <class Formats> struct format_table;
 
-template <fv_type TYPE> constexpr fv_matmul_kernels kernels_of() {
-    if constexpr (FV_COLS<TYPE> == 1) {
-        return float_kernels<TYPE>();
-    } else {
-        return quantised_kernels<TYPE>();
-    }
-}
+template <class... Format> struct format_table<format_list<Format...>> {
+    static constexpr int               COUNT       = sizeof...(Format);
+    static constexpr fv_matmul_kernels ROWS[COUNT] = {kernels_of<Format>(Format{})...};
+};
 
-template <int... I> constexpr fv_matmul_table kernels_of_all(std::integer_sequence<int, I...>) {
-    return {{kernels_of<FV_FORMATS[I].type>()...}};
+constexpr fv_kernels kernel_table(const char * name, int features) {
+    return {name,
+            features,
+            rms_norm,
+            {gate_mul<FV_GELU>, gate_mul<FV_SILU>, gate_mul<FV_SQUARED_RELU>},
+            rope_halves,
+            rope_pairs,
+            to_half,
+            hadamard,
+            code_logits,
+            index_estimates,
+            index_select,
+            decode_residual,
+            residual_logits,
+            half_dot,
+            soft_cap,
+            exponentiate,
+            half_mix,
+            blend,
+            q8_0_to_half,
+            convolve,
+            delta_rule,
+            read_lines,
+            format_table<all_formats>::ROWS,
+            format_table<all_formats>::COUNT};
 }
 
 } // namespace
-
-#define FV_KERNEL_TABLE(name, lookup)                                                                                  \
-    {name,                                                                                                             \
-     rms_norm,                                                                                                         \
-     quantize,                                                                                                         \
-     {gate_mul<FV_GELU>, gate_mul<FV_SILU>, gate_mul<FV_SQUARED_RELU>},                                                \
-     rope_halves,                                                                                                      \
-     rope_pairs,                                                                                                       \
-     to_half,                                                                                                          \
-     hadamard,                                                                                                         \
-     {ternary_dot<FV_2BIT>, ternary_dot<FV_1P6BIT>},                                                                   \
-     ONE_PASS_BATCH,                                                                                                   \
-     {ternary_unpack<FV_2BIT>, ternary_unpack<FV_1P6BIT>},                                                             \
-     digit_matmul,                                                                                                     \
-     code_logits,                                                                                                      \
-     index_estimates,                                                                                                  \
-     index_select,                                                                                                     \
-     half_dot,                                                                                                         \
-     soft_cap,                                                                                                         \
-     exponentiate,                                                                                                     \
-     half_mix,                                                                                                         \
-     blend,                                                                                                            \
-     q8_0_to_half,                                                                                                     \
-     convolve,                                                                                                         \
-     delta_rule,                                                                                                       \
-     read_lines,                                                                                                       \
-     lookup,                                                                                                           \
-     kernels_of_all(std::make_integer_sequence<int, FV_N_FORMATS>())}

@@ -12,9 +12,9 @@ from frozen_vocab.formats.gguf_file import GgufFile
 from support import real
 from support.agreement import llama_logits, rms_error
 from support.commands import fv, refusal
-from support.pretrained import transformers_logits, write_pretrained
+from support.pretrained import SIZES, seed_weights, transformers_logits, write_pretrained
 from support.tiny import PROSE, edit_json
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 IDS = list(range(5, 45))
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
@@ -23,12 +23,15 @@ WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
 @pytest.mark.slow
 def test_a_mixture_of_experts(tmp_path):
     """Upstream knows a tokenizer by what it does, so this one is a real model's."""
-    folder = write_pretrained(tmp_path / "moe", "granitemoe", vocab_size=49152, num_local_experts=3, pad_token_id=0)
-    AutoModelForCausalLM.from_pretrained(folder).save_pretrained(folder)
+    config = AutoConfig.for_model("mixtral", **SIZES | {"vocab_size": 49152, "num_local_experts": 3})
+    model = AutoModelForCausalLM.from_config(config)
+    for weight in seed_weights(model).parameters():
+        weight *= 0.2 if weight.ndim == 3 else 1
+    model.save_pretrained(folder := tmp_path / "moe")
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(real.smollm() / name, folder / name)
     info = frozen_vocab.convert(folder, tmp_path / "moe.gguf", outtype="f16", name="Mine")
-    assert (info.architecture, info.name) == ("granitemoe", "Mine")
+    assert (info.name, any("_exps" in tensor.name for tensor in info.tensors)) == ("Mine", True)
     assert frozen_vocab.verify(folder, tmp_path / "moe.gguf", tokens=60).agrees
     assert sorted(path.name for path in tmp_path.iterdir()) == ["moe", "moe.gguf"]
 

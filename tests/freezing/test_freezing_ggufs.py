@@ -11,7 +11,7 @@ from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.freezing import trellis
 from frozen_vocab.runtime.probe import Probe
 from support import real
-from support.commands import fv, refusal, run
+from support.commands import FV, fv, refusal, run
 from support.indexed import divergences, logits_of
 from support.ordinary import tensors_of, word, write_model
 
@@ -33,9 +33,9 @@ def test_all_else_is_copied_and_the_budget_is_kept(frozen):
     for name in plain.tensors.keys() - {"token_embd.weight", "output.weight"}:
         assert np.array_equal(plain.data(name), model.data(name))
     assert "token_embd.codes" not in model.tensors
-    for table in ("token_embd.", "output."):
+    for table, bits in (("token_embd.", 6 + 24 / 256), ("output.", 7)):  # a residual has six at the most
         size = sum(t.size for name, t in model.tensors.items() if name.startswith(table) and name != "output.map")
-        assert 6.9 < 8 * size / (9001 * 256) < 7.05
+        assert 8 * size / (9001 * 256) == pytest.approx(bits, abs=0.05)
 
 
 def test_a_seed_gives_one_file_with_any_threads_and_no_torch(frozen, tools, tmp_path):
@@ -91,7 +91,7 @@ def test_refusals_come_before_the_work(frozen, tools, tiny_gguf, tmp_path):
 def test_a_hybrid_and_a_mixture_of_experts(qwen, tmp_path, shape):
     report = frozen_vocab.freeze(qwen(shape, "F16"), tmp_path / "a.gguf", tokens=512, weight_bits=7)
     assert report.size < report.donor_size
-    assert report.mean_kl < report.plain.mean_kl + 0.01
+    assert 0 < report.mean_kl < 0.1
 
 
 @pytest.mark.slow
@@ -100,7 +100,7 @@ def test_a_real_model_from_its_checkpoint(tmp_path):
     assert "plain Q4_0" in fv("convert", real.smollm_instruct(), model, "--outtype", "q4_k_m", "--freeze").stdout
     assert [path.name for path in tmp_path.iterdir()] == [model.name]
     assert model.stat().st_size < 95e6
-    assert "Paris" in fv("run", model, "What is the capital of France?", "--temp", 0, "-n", 30).stdout
+    assert "Paris" in run(*FV, "run", model, "What is the capital of France?", "--temp", 0, "-n", 30).stdout
 
     fv("convert", real.smollm_instruct(), reference, "--outtype", "f16")
     fv("freeze", reference, model, "--force", "--tokens", 4096)

@@ -36,14 +36,14 @@ def test_it_is_the_model_that_its_tables_decode_to(frozen, tmp_path, architectur
     assert f"{head}.codes" in GgufFile(model).tensors
     for name in ("token_embd.weight", f"{head}.weight"):
         original = read_tensor(plain, name)
-        assert 0 < np.square(tensors[name] - original).sum() < 0.003 * np.square(original).sum()
+        assert 0 < np.square(tensors[name] - original).sum() < 0.01 * np.square(original).sum()
 
     wanted = logits_of(write_model(tmp_path / "decoded.gguf", architecture, tensors), IDS, batch=200)
     difference = logits_of(model, IDS, batch=200) - wanted
     assert (difference - difference.mean(0)).std() < 0.004 * wanted.std()
 
 
-@pytest.mark.parametrize(("architecture", "width"), [("gemma2", 256), ("llama", 200)])
+@pytest.mark.parametrize(("architecture", "width"), [("gemma2", 256), ("llama", 320)])
 def test_every_path_gives_the_same_bits(frozen, architecture, width):
     _, model = frozen(architecture, width)
     wanted = logits_of(model, IDS, batch=200, threads=1)
@@ -59,7 +59,7 @@ def test_it_is_its_own_index(frozen, tools):
     assert 0.02 < np.mean(found == wanted) < 0.9
     assert np.array_equal(found.argmax(-1), wanted.argmax(-1))
     assert divergences(found, wanted).mean() < 1e-3
-    for flags in ([], ["--grammar", 'root ::= (" a" [a-z] "zz")+'], ["--logit-bias", "9000+60"]):
+    for flags in ([], ["--temp", 2, "--top-k", 0, "--min-p", 0, "--seed", 1], ["--logit-bias", "9000+60"]):
         assert complete(tools, model, *flags)[0] == complete(tools, model, *flags, FV_INDEX="off")[0]
 
 

@@ -12,7 +12,7 @@ from support import tiny
 from support.commands import FV, fv, refusal, run
 from support.hub import serving_hub
 
-GREEDY = ["-p", "The", "-n", 12, "--temp", 0, "--ignore-eos"]
+SEEDED = ["-p", "The", "-n", 12, "--temp", 5, "--min-p", 0, "--top-p", 1, "--seed", 1, "--ignore-eos"]
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +27,14 @@ def own_cache(tools, tmp_path, monkeypatch):
 
 def test_it_is_converted_once_and_again_when_it_changes(tiny_folder, tiny_gguf, tmp_path):
     folder = shutil.copytree(tiny_folder("A"), tmp_path / "mine")
-    first, second = (run(*FV, "run", folder, *GREEDY) for _ in range(2))
-    assert first.stdout == second.stdout == run(*FV, "run", tiny_gguf("A", "q8_0"), *GREEDY).stdout
+    first, second = (run(*FV, "run", folder, *SEEDED) for _ in range(2))
+    assert first.stdout == second.stdout == run(*FV, "run", tiny_gguf("A", "q8_0"), *SEEDED).stdout
     assert ("Converting" in first.stderr, "Converting" in second.stderr) == (True, False)
 
     before = (folder / "model.safetensors").stat()
     save_file(tiny.tensors_of("A", seed=1), folder / "model.safetensors")
     os.utime(folder / "model.safetensors", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert run(*FV, "run", folder, *GREEDY).stdout != first.stdout
+    assert run(*FV, "run", folder, *SEEDED).stdout != first.stdout
     assert len(json.loads(fv("list", "--json").stdout)) == 1
 
 
@@ -58,7 +58,7 @@ def test_list_and_rm(tiny_folder):
 
 def test_a_name_on_the_hub(tiny_folder, tmp_path):
     with serving_hub(shutil.copytree(tiny_folder("A"), tmp_path / "repository")) as hub:
-        first, second = (run(*FV, "run", "lab/model", *GREEDY, env=hub.environment) for _ in range(2))
+        first, second = (run(*FV, "run", "lab/model", *SEEDED, env=hub.environment) for _ in range(2))
     assert first.stdout == second.stdout != ""
     assert "Converting" not in second.stderr
     assert "lab/model" in fv("list").stdout

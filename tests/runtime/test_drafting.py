@@ -1,6 +1,7 @@
 """A drafted answer is the undrafted one, on seeded weights."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from support.indexed import index_of
 from support.ordinary import finish, word
 from support.qwen import KINDS, SHAPES
 from support.serving import ask, fv_serve
+from support.tiny import PROSE
 
 REQUEST = {"prompt": [1, 700, 900, 321], "n_predict": 24, "temperature": 0, "ignore_eos": True, "return_tokens": True}
 GRAMMAR = "root ::= (" + " | ".join(f'"{word(token)}"' for token in range(300, 16_000, 400)) + "){99}"
@@ -88,3 +90,38 @@ def test_the_kind_of_draft_follows_the_file(tools, tmp_path, monkeypatch, name, 
     words = ["-md", str(finish(writer))]
     assert CommandLine(tools / "llama-server", words).settings.draft_kinds == f"draft-{kind}"
     assert "draft" not in CommandLine(tools / "llama-server", [*words, "--spec-type", "none"]).settings.draft_kinds
+
+
+@pytest.mark.slow
+def test_a_repeated_text_is_drafted_with_no_flag(real_gguf):
+    model, text = real_gguf("smollm", "q8_0"), " ".join(PROSE.split())[:700]
+    prompt = f"{text}\n\n{text}\n\n{text[:80]}"
+    with frozen_vocab.serve(model) as drafted, frozen_vocab.serve(model, "--spec-type", "none") as plain:
+        assert "lookups" in ask(drafted, "/props")["speed_ups"]["draft"]["kinds"]
+        for settings in ({"temperature": 0, "n_probs": 2}, {"temperature": 0.9, "seed": 3}):
+            request = {"prompt": prompt, "n_predict": 100, "return_tokens": True} | settings
+            found, wanted = (ask(server, "/completion", request) for server in (drafted, plain))
+            assert (found["tokens"], found.get("completion_probabilities")) == (
+                wanted["tokens"],
+                wanted.get("completion_probabilities"),
+            )
+            assert found["timings"]["draft_n_accepted"] > 0
+            assert "draft_n" not in wanted["timings"]
+
+    command = [*FV, "run", model, prompt, "-n", 100, "--seed", 3, "--perf"]
+    found, wanted = run(*command), run(*command, "--spec-type", "none")
+    assert found.stdout == wanted.stdout
+    passes = [int(re.search(r"(\d+) runs", result.stderr)[1]) for result in (found, wanted)]
+    assert passes[0] < passes[1]
+
+
+def test_nothing_is_drafted_where_the_batch_could_change_the_answer(indexed, monkeypatch):
+    def reason(model, *flags):
+        with frozen_vocab.serve(model, *flags) as server:
+            return ask(server, "/props")["speed_ups"]["draft"]["reason"]
+
+    assert reason(indexed()) is None
+    assert "take a token back" in reason(indexed("mamba"))
+    assert "size of the batch" in reason(indexed(), "-fa", "off")
+    monkeypatch.setenv("FV_KERNEL", "ggml")
+    assert "size of the batch" in reason(indexed())

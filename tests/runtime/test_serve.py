@@ -1,6 +1,5 @@
 """`fv serve`, and `frozen_vocab.serve`."""
 
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +42,7 @@ def test_props_and_chat_show_what_is_in_use(tools, indexed, tiny_gguf):
         props = ask(server, "/props")
     assert (props["kernels"], props["code_index"]) == (next(iter(native_variants(tools))), None)
     shown = run(*FV, "chat", indexed(), "a", "-n", 1, "-st").stdout
-    assert re.search(rf"speed-ups +: {props['kernels']} kernels; .*{re.escape(str(indexed()))}\.index", shown)
+    assert f"speed-ups  : {props['kernels']} kernels; a code index; drafts by lookups" in shown
 
 
 def test_tools_that_the_template_drops_are_logged(indexed):

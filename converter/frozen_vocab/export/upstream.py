@@ -48,7 +48,24 @@ def write_model(source: Location, path: Path, outtype: str, about: Provenance, i
     # It takes some names from the folder's.
     folder = path.with_name("staged") / (re.sub(r"[^\w.-]+", "-", about.name).strip(".")[:100] or "model")
     folder.parent.mkdir()
-    _run("convert_hf_to_gguf.py", source, stage(source, folder), path, outtype, ["--metadata", metadata, *flags])
+    stage(source, folder)
+    if config_of(source).get("architectures") == ["BertForSequenceClassification"]:
+        _keep_pooler(folder)
+    _run("convert_hf_to_gguf.py", source, folder, path, outtype, ["--metadata", metadata, *flags])
+
+
+def _keep_pooler(folder: Path) -> None:
+    """The converter drops BERT's pooler, which scores pass through, but keeps that layer under RoBERTa's name."""
+    import safetensors.torch
+
+    from ..reference.source import arrays_in
+
+    files = [file for file in folder.iterdir() if file.name.startswith(("model", "pytorch_model")) and file.is_file()]
+    weights = (arrays_in(file) for file in files if file.suffix in (".safetensors", ".bin"))
+    renamed = {name.replace("bert.pooler.", "classifier."): t.clone() for part in weights for name, t in part.items()}
+    for file in files:
+        file.unlink()
+    safetensors.torch.save_file(renamed, folder / "model.safetensors")
 
 
 def write_adapter(adapter: Adapter, path: Path, outtype: str) -> None:

@@ -15,6 +15,7 @@ from .plan import Table
 # Applies a function to each chunk of a sample of the rows.
 OverSample = Callable[[Callable[[Array], Any]], Iterator[Any]]
 
+_INPUT_WEIGHT = 1.0
 _TINY = 1e-30
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -61,7 +62,8 @@ class HeadSpace:
         self._mean = _mean(over_sample, lambda rows: rows.sum(0)).astype(np.float32)
         self._mean_state = states.mean(0, dtype=np.float64).astype(np.float32)
         covariance = state_covariance(states)
-        root = np.linalg.cholesky(covariance / np.trace(covariance) + is_tied * np.eye(table.width) / table.width)
+        typical = np.exp(np.linalg.slogdet(covariance).logabsdet / table.width)  # a mean would follow one or two axes
+        root = np.linalg.cholesky(covariance / typical + is_tied * _INPUT_WEIGHT * np.eye(table.width))
         onto_axes = root @ self._find_axes(over_sample, root.astype(np.float32), table.code_bits)
         length, sizes = self._measure_residuals(over_sample, onto_axes.astype(np.float32))
 
@@ -124,15 +126,20 @@ class HeadSpace:
 
         on_places = np.zeros_like(values)
         on_places[:, self._coded_places] = decoded / self._sizes[self._coded_places]
-        values -= on_places * code_scale.astype(np.float32)[:, None]
+        residuals = values - on_places * code_scale.astype(np.float32)[:, None]
         if not with_tensors:
-            return Coded(values, {})
-        missed = values @ self._onto_logits
+            return Coded(residuals, {})
+
+        # Estimates are made as an index makes them, where length measures a logit alone.
+        directions, lengths = normalised(values @ self._onto_logits)
+        coded = on_places @ self._onto_logits
+        overlap, square = np.vecdot(coded, directions), np.maximum(np.vecdot(coded, coded), _TINY)
+        least_overlap = 0.5 * square * code_scale / np.maximum(lengths, _TINY) + _TINY
         tensors = {
             "codes": packed,
             "code_scale": code_scale,
-            "estimate_scale": (lengths / np.maximum(overlap, 0.5 * square)).astype("<f2"),  # as an index has it
-            "spread": np.sqrt(np.vecdot(missed, missed)).clip(max=_HALF_MAX).astype("<f2"),
+            "estimate_scale": (lengths / np.maximum(overlap, least_overlap)).clip(max=_HALF_MAX).astype("<f2"),
+            "spread": (lengths * np.sqrt((1 - overlap**2 / square).clip(min=0))).clip(max=_HALF_MAX).astype("<f2"),
             "prior": (rows @ self._mean_state).astype("<f4"),
         }
-        return Coded(values, tensors)
+        return Coded(residuals, tensors)

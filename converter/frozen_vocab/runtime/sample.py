@@ -48,7 +48,7 @@ class Sampler:
         self, other: Path, count: int, seed: int, data: str, advance: Callable[[float], object]
     ) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
-            figures, _ = self._run("compare", None, count, advance, other, *_openings(folder, seed, data))
+            figures, _ = self._run("compare", other, count, advance, other, *_openings(folder, seed, data))
         return dict(json.loads(figures))
 
     def check(self, index: Path, count: int, advance: Callable[[float], object]) -> tuple[dict[str, Any], str]:

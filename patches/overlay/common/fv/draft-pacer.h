@@ -11,6 +11,9 @@ class fv_draft_pacer {
     bool may_draft(size_t length, int64_t now) {
         if (n_text > 0 && length > n_text && length - n_text <= LONGEST_DRAFT) {
             learn(float(length - n_text), float(now - started));
+        } else { // another request, which may be of another kind
+            resting   = 0;
+            next_rest = SHORTEST_REST;
         }
         n_text             = length;
         started            = now;

@@ -40,7 +40,8 @@ class fv_failures {
     }
 
     static std::string explain(const std::string & text) {
-        if (has_any(text, {"insufficient memory", "std::bad_alloc", "Cannot allocate memory"})) {
+        if (has_any(text,
+                    {"insufficient memory", "std::bad_alloc", "Cannot allocate memory", "ask for a smaller one"})) {
             return "There is not enough memory, so lower the context with -c, or choose a smaller model or type.";
         }
         if (const std::string count = after(text, "prompt is too long (", " "); !count.empty()) {
@@ -60,7 +61,7 @@ class fv_failures {
     }
 
     static bool follows_from_another(const std::string & text) {
-        return has_any(text, {"to allocate", "failed to load model", "to create context", "exiting due to",
-                              "failed to initialize the context", "unable to load model"});
+        return has_any(text, {"to allocate", "failed to load model", "to create context", "to create llama_context",
+                              "exiting due to", "failed to initialize the context", "unable to load model"});
     }
 };

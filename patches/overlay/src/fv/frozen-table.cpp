@@ -48,12 +48,7 @@ void fv_frozen_table::require(bool holds) const {
     fv_require(holds, format("the frozen %s is damaged; download the file or run `fv freeze` again", whole.name));
 }
 
-void fv_frozen_table::finish(bool has_data, uint32_t fewest_rows) {
-    whole.buffer = tensors.at("mean")->buffer;
-    whole.data   = tensors.at("mean")->data;
-    if (!has_data) {
-        return;
-    }
+void fv_frozen_table::finish(uint32_t fewest_rows) {
     check_sum();
     find_rows();
     table.steps         = data<uint16_t>("steps");

@@ -16,8 +16,10 @@ class fv_frozen_table {
     fv_frozen_table(const fv_parts & parts, int64_t width, int64_t n_rows);
     fv_frozen_table(const fv_frozen_table &) = delete;
 
-    // Once the tensors have their memory. With data, it refuses a table that is damaged.
-    void finish(bool has_data, uint32_t fewest_rows);
+    const ggml_tensor * mean_row() const { return tensors.at("mean"); }
+
+    // Once the tensors have their data. It refuses a table that is damaged.
+    void finish(uint32_t fewest_rows);
 
   private:
     std::map<std::string, ggml_tensor *> tensors; // by the endings of their names

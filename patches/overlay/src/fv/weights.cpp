@@ -189,6 +189,22 @@ void fv_weights::add_rope_divisors(llama_model_base & model) const {
     }
 }
 
+void fv_weights::place_vocabularies(llama_model & model) {
+    const auto place = [&](ggml_tensor & whole, const ggml_tensor * part) {
+        whole.buffer = part->buffer;
+        whole.data   = part->data;
+        if (!model.get_tensor(whole.name)) {
+            model.tensors_by_name.emplace_back(whole.name, &whole);
+        }
+    };
+    if (has_codes()) {
+        place(vocabulary, codes.codes);
+    }
+    for (auto & [role, frozen] : frozen_tables) {
+        place(frozen.whole, frozen.mean_row());
+    }
+}
+
 void fv_weights::finish(llama_model & model, llama_model_loader & loader, const std::string & path,
                         const char * index) {
     for (const ternary_matrix & each : ternary_matrices) {
@@ -197,15 +213,12 @@ void fv_weights::finish(llama_model & model, llama_model_loader & loader, const 
         each.tensor->ne[0] = each.n_cols;
         each.tensor->ne[1] = each.n_rows;
     }
-    if (has_codes()) {
-        vocabulary.buffer = codes.codes->buffer;
-        vocabulary.data   = codes.codes->data;
-        model.tensors_by_name.emplace_back(vocabulary.name, &vocabulary);
-    }
+    place_vocabularies(model);
     for (auto & [role, frozen] : frozen_tables) {
         fv_require(frozen.table.has_codes() || &frozen.whole != fv_head_of(model), "the frozen head lacks its codes");
-        frozen.finish(!loader.no_alloc, fewest_rows);
-        model.tensors_by_name.emplace_back(frozen.whole.name, &frozen.whole);
+        if (!loader.no_alloc) {
+            frozen.finish(fewest_rows);
+        }
     }
     // An adapter has its queries and keys in upstream's order. It finds tensors by name, and so is refused.
     for (auto & [name, tensor] : model.tensors_by_name) {

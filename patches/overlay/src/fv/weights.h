@@ -41,7 +41,10 @@ class fv_weights {
     // What divides each of RoPE's frequencies, for each kind of layer, where the architecture has not asked for it.
     void add_rope_divisors(llama_model_base & model) const;
 
-    // Once the tensors have their memory. `index` is as for llama_fv_model_load.
+    // Once the tensors have their memory. It may be called again.
+    void place_vocabularies(llama_model & model);
+
+    // Once they have their data. `index` is as for llama_fv_model_load.
     void finish(llama_model & model, llama_model_loader & loader, const std::string & path, const char * index);
 
     // False if a tensor is no longer as its file had it.

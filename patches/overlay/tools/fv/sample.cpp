@@ -180,7 +180,7 @@ openings everyday(const llama_model * model, const std::string & seed, const std
     std::ifstream     file(data_path, std::ios::binary);
     const std::string text(std::istreambuf_iterator<char>(file), {});
 
-    std::vector<llama_token> tokens(text.size() + 1);
+    std::vector<llama_token> tokens(3 * text.size() + 3); // a space may become three bytes
     const int n_tokens = llama_tokenize(llama_model_get_vocab(model), text.data(), int(text.size()), tokens.data(),
                                         int(tokens.size()), false, false);
     require(n_tokens >= 0, "the data could not be tokenized");

@@ -35,13 +35,17 @@ class frozen_rows {
         for (int i = 0; i < count; ++i) {
             fetch(table.first_plane + tokens[i], 1);
         }
-        for (int first = -FV_STRIP_ROWS; first < count; first += FV_STRIP_ROWS) {
-            for (int i = first + FV_STRIP_ROWS; i < std::min(count, first + 2 * FV_STRIP_ROWS); ++i) {
-                announce(tokens[i]);
+        for (int i = -ROWS_AHEAD; i < count; ++i) {
+            if (i + ROWS_AHEAD < count) {
+                announce(tokens[i + ROWS_AHEAD]);
             }
-            if (first >= 0) {
-                strip(kernels, queries.offset(t), t, tokens + first, std::min(FV_STRIP_ROWS, count - first), scan_of,
-                      y + first);
+            if (i < 0) {
+                continue;
+            }
+            const int place = i % FV_STRIP_ROWS;
+            decode(kernels, tokens[i], place);
+            if (place + 1 == FV_STRIP_ROWS || i + 1 == count) {
+                strip(kernels, queries.offset(t), t, tokens + i - place, place + 1, scan_of, y + i - place);
             }
         }
     }
@@ -69,7 +73,7 @@ class frozen_rows {
     }
 
   private:
-    static constexpr int DECODED_ROWS = FV_GROUP_TOKENS;
+    static constexpr int DECODED_ROWS = FV_GROUP_TOKENS, ROWS_AHEAD = 12;
 
     const ggml_fv_residuals & table;
     const int                 n_cols;
@@ -93,13 +97,13 @@ class frozen_rows {
                                 levels + size_t(place) * n_cols);
     }
 
+    // Of rows that are decoded already.
     template <class F>
     void strip(const fv_kernels & kernels, float offset, int t, const int32_t * tokens, int count, F & scan_of,
                float * y) const {
         float    scans[FV_STRIP_ROWS] = {}, prior[FV_STRIP_ROWS] = {};
         uint16_t code_scale[FV_STRIP_ROWS] = {}, steps[FV_STRIP_ROWS] = {};
         for (int i = 0; i < count; ++i) {
-            decode(kernels, tokens[i], i);
             scans[i]      = scan_of(tokens[i]);
             prior[i]      = table.index.prior[tokens[i]];
             code_scale[i] = table.code_scale[tokens[i]];

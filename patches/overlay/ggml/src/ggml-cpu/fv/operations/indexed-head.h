@@ -231,6 +231,9 @@ template <> class operation<indexed_head_step> {
         for (int i = 0; i < count; ++i) {
             fetch(row(out, t) + tokens[i], 1);
             fetch(index.spread + tokens[i], 1);
+            if (frozen) {
+                fetch(scans + size_t(t) * keys.padded_vocab + tokens[i], 1);
+            }
         }
         if (frozen) {
             const auto scan_of = [&](int token) { return scans[size_t(t) * keys.padded_vocab + token]; };

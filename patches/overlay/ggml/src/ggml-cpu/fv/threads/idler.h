@@ -14,6 +14,7 @@ inline void fetch(const void * data, size_t n_bytes, size_t offset = 0) {
     for (uintptr_t line = first / FV_LINE * FV_LINE; line < first + n_bytes; line += FV_LINE) {
 #ifdef __GNUC__
         __builtin_prefetch(reinterpret_cast<const void *>(line), 0, 2);
+        asm volatile(""); // or GCC drops a call that does nothing else
 #endif
     }
 }

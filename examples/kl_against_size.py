@@ -10,12 +10,14 @@ the folder already is not made again.
 import contextlib
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import frozen_vocab
 import numpy as np
+from frozen_vocab.formats.gguf_file import GgufFile
 from frozen_vocab.runtime.probe import Probe
 from matplotlib.figure import Figure
 from tabulate import tabulate
@@ -24,6 +26,7 @@ LENGTH, FIRST_ROWS, OTHER_ROWS = 128, 8, 1
 QUESTIONS = [line.split("\t") for line in Path(__file__).with_name("questions.tsv").read_text("utf-8").splitlines()]
 
 source, work, texts = sys.argv[1], Path(sys.argv[2]), [Path(text) for text in sys.argv[3:]]
+warnings.simplefilter("ignore", frozen_vocab.CutAnswerWarning)
 work.mkdir(parents=True, exist_ok=True)
 models: dict[str, Path] = {}
 
@@ -88,8 +91,10 @@ def divergences(text: Path, count: int) -> np.ndarray:
 
 
 def right_answers(path: Path) -> int:
+    has_template = "tokenizer.chat_template" in GgufFile(path).metadata
     with frozen_vocab.serve(path, "-c", 512) as client:
-        answers = [client.chat(question, max_tokens=40, temperature=0) for question, _ in QUESTIONS]
+        ask = client.chat if has_template else lambda text, **options: client.complete(f"Q: {text}\nA:", **options)
+        answers = [ask(question, max_tokens=40 if has_template else 16, temperature=0) for question, _ in QUESTIONS]
     return sum(word.lower() in answer.lower() for (_, word), answer in zip(QUESTIONS, answers, strict=True))
 
 

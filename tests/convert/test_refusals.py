@@ -219,7 +219,8 @@ def test_wrong_sources(tmp_path, tiny_gguf, refused):
 
 
 def test_commands_that_take_a_gguf_name_a_wrong_file(folder, tiny_gguf):
-    for command in ("inspect", "run", "bench"):
+    assert "not a GGUF" in refusal("run", folder / "config.json")
+    for command in ("inspect", "bench"):
         assert "not a GGUF" in refusal(command, folder / "model.safetensors")
     (folder / "cut.gguf").write_bytes(tiny_gguf("C").read_bytes()[:-999])
     assert "cut short" in refusal("inspect", folder / "cut.gguf")

@@ -50,6 +50,13 @@ def test_good_files_run_clean(sanitized, tiny_folder, tiny_gguf, arm, ternary, b
     assert rms_error(found, reference_logits(tiny_folder(arm), ids)) <= LIMITS[arm]
 
 
+@pytest.mark.parametrize(("architecture", "width"), [("gemma2", 256), ("llama", 200)])
+def test_a_frozen_vocabulary_runs_clean(sanitized, frozen, architecture, width):
+    (_, model), ids = frozen(architecture, width), [1, 9000, 700]
+    whole = logits_of(model, ids, batch=3, threads=3, tools=sanitized)
+    assert np.array_equal(logits_of(model, ids, index=model, batch=3, exact=True, tools=sanitized), whole)
+
+
 @pytest.mark.parametrize("shape", ["qwen3", "qwen35", "qwen3moe"])
 @pytest.mark.parametrize(("kind", "cache"), [("Q1_0", "q8_0"), ("PTQ1_0", "f16"), ("Q4_K_M", "f16")])
 def test_upstreams_graphs_run_clean(sanitized, qwen, shape, kind, cache):

@@ -2,10 +2,17 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from frozen_vocab.errors import FrozenVocabError
+from frozen_vocab.formats import residuals
+from frozen_vocab.formats.gguf_copy import write_copy
+from frozen_vocab.formats.gguf_file import GgufFile
+from frozen_vocab.freezing.plan import Table
+from frozen_vocab.freezing.table import FrozenTable
+from frozen_vocab.indexing.head import Head
 from frozen_vocab.runtime.probe import Probe
 from support.agreement import random_tokens
 from support.commands import run
@@ -46,15 +53,21 @@ def nmse(found, wanted):
     return np.square(found - wanted).sum() / np.square(wanted).sum()
 
 
-def test_every_architecture(shared, tools, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def architectures(shared, tools, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("architectures")
+    run(upstream_test(shared, tools, "test-llama-archs"), "-o", folder, "-s", 1)
+    yield sorted(folder.iterdir())
+    shutil.rmtree(folder)
+
+
+def test_every_architecture(architectures, monkeypatch):
     def logits(model, kernel, **options):
         monkeypatch.setenv("FV_KERNEL", kernel)
         with Probe(model, context=256, **options) as probe:
             return np.stack(list(probe.logits(random_tokens(24, probe.vocabulary_size))))
 
-    (folder := tmp_path / "models").mkdir()
-    run(upstream_test(shared, tools, "test-llama-archs"), "-o", folder, "-s", 1)
-    models, faults = sorted(folder.iterdir()), []
+    models, faults = architectures, []
     for model in models:
         try:
             wanted, found = logits(model, "ggml", threads=1), logits(model, "", threads=3)
@@ -70,6 +83,34 @@ def test_every_architecture(shared, tools, tmp_path, monkeypatch):
                 faults.append(f"{model.stem} depends on the batch")
         except FrozenVocabError as error:
             faults.append(f"{model.stem}: {error}")
-    shutil.rmtree(folder)
     assert faults == []
     assert len(models) > 100
+
+
+def write_frozen(path, file, tools):
+    """These models have no tokenizer to sample with, so the hidden states are random. Returns the tables' names."""
+    head, replaced = "output" if "output.weight" in file.tensors else "token_embd", {}
+    with ThreadPoolExecutor(1) as pool:
+        for name in (name for name in residuals.TABLES if f"{name}.weight" in file.tensors):
+            rows = Head(file, f"{name}.weight", tools)
+            table = Table(name, rows.tokens, rows.width, 0, name == head, weight_bits=16, code_bits=64)
+            states = np.random.default_rng(0).standard_normal((2000, rows.width), np.float32)
+            replaced[f"{name}.weight"] = FrozenTable(table, rows, pool).fit(states, np.ones(rows.tokens), lambda _: 0)
+        write_copy(path, [file], replaced, {residuals.VERSION_KEY: 1, residuals.FEWEST_ROWS_KEY: 64}, lambda _: 0)
+    return replaced.keys()
+
+
+def test_every_architecture_takes_a_frozen_vocabulary(architectures, tools, tmp_path):
+    """Six bits leave a thousandth of a row's variance as error."""
+    faults, names = [], set()
+    for model in architectures:
+        try:
+            names |= write_frozen(tmp_path / "frozen.gguf", GgufFile(model), tools)
+            with Probe(model, context=256) as plain, Probe(tmp_path / "frozen.gguf", context=256) as frozen:
+                ids = random_tokens(12, plain.vocabulary_size)
+                error = nmse(np.stack(list(frozen.logits(ids))), np.stack(list(plain.logits(ids))))
+            faults += [] if 0 < error < 0.02 else [f"{model.stem} has an error of {error}"]
+        except FrozenVocabError as error:
+            faults.append(f"{model.stem}: {error}")
+    assert faults == []
+    assert len(names) == 3

@@ -12,7 +12,7 @@ KERNELS = Series().folder / "overlay/ggml/src/ggml-cpu/fv/kernels"
 _CMAKE = (KERNELS / "CMakeLists.txt").read_text()
 _IN_ORDER = re.search(r"set\(in_order (.*)\)", _CMAKE)[1]
 # Each variant's, as GCC gets them.
-FLAGS = dict(re.findall(r"^ +fv_add_variant\((\w+) *(.*)\)", _CMAKE.replace("${in_order}", _IN_ORDER), re.M))
+FLAGS = dict(re.findall(r"^ +fv_add_variant\((\w+) +\w+ *(.*)\)", _CMAKE.replace("${in_order}", _IN_ORDER), re.M))
 FORMATS = sorted(
     re.findall(r'FORMAT = {\d+, "(\w+)"', "".join(path.read_text() for path in KERNELS.glob("formats/*.h")))
 )
@@ -39,6 +39,7 @@ class Table(ctypes.Structure):
         ("gate_mul", _POINTER * 3),
         *((name, _POINTER) for name in ("rope_halves", "rope_pairs", "to_half", "hadamard")),
         *((name, _POINTER) for name in ("code_logits", "index_estimates", "index_select")),
+        *((name, _POINTER) for name in ("decode_residual", "residual_logits")),
         *((name, _POINTER) for name in ("half_dot", "soft_cap", "exponentiate", "half_mix", "blend")),
         *((name, _POINTER) for name in ("q8_0_to_half", "convolve", "delta_rule", "read")),
         ("formats", ctypes.POINTER(MatmulKernels)),

@@ -12,7 +12,7 @@ from ..checkpoint.provenance import Provenance, read_provenance
 from ..checkpoint.readers import find_weights, shards_of
 from ..checkpoint.staging import config_of, folder_of
 from ..corpus.documents import as_paths, sample_of_text
-from ..errors import FrozenVocabError
+from ..errors import FrozenVocabError, require_packages
 from ..formats.frozen_types import TERNARY_TYPES
 from ..formats.ggml_types import FLOAT_TYPES
 from ..formats.gguf_file import GgufFile
@@ -106,6 +106,7 @@ class _Job:
         return path
 
     def merged(self, adapter: Adapter) -> tuple[Path, FreezeReport | None]:
+        require_packages("peft")
         check_room(self.output, 2 * sum(path.stat().st_size for path in _weight_files(adapter.base)))
         base = read_provenance(find_weights(adapter.base), config_of(adapter.base))
         own = read_provenance(adapter.folder / "model", {})
@@ -159,6 +160,7 @@ class _Job:
             raise FrozenVocabError(f"{place} goes to llama.cpp's converter, which takes no --{given[0]}.")
         if request.mmproj:
             self._require_one_step("An mmproj", "Convert its language model apart.")
+        require_packages("torch", "transformers")
         files, config = _weight_files(place), config_of(place)
         check_output(self.output, True, [*files, (folder_of(place) / "config.json").fetch()])
         stored_bytes = 4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2

@@ -34,7 +34,6 @@ def is_for_upstream(source: Location) -> bool:
 
 def write_model(source: Location, path: Path, outtype: str, about: Provenance, is_mmproj: bool) -> None:
     """`path` lies in a folder that may be used freely. `outtype` may also be "auto", the checkpoint's own."""
-    require_packages("torch", "transformers")
     flags = ["--mmproj"] if is_mmproj else []
     for module in modules_of(folder_of(source)):
         kind = str(module.get("type")).rpartition(".")[2]

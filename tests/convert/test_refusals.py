@@ -65,11 +65,12 @@ def test_a_missing_shard(folder, refused):
 def test_an_adapter(folder, refused, tmp_path):
     save_file({"base_model.model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(2, 64)}, folder / ADAPTER)
     (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    assert "merge_and_unload" in refused(folder)
+    assert "as --base" in refused(folder)
+    assert "fv-convert --merge" in refusal("freeze", folder, tmp_path / "b")
     assert "Leaving out the adapter" in fv("convert", folder / "model.safetensors", tmp_path / "base.gguf").stderr
     (folder / "model.safetensors").unlink()
-    assert "merge_and_unload" in refused(folder)
-    assert "merge_and_unload" in refused(folder / ADAPTER)
+    assert "as --base" in refused(folder)
+    assert "as --base" in refused(folder / ADAPTER)
 
 
 def test_an_old_protobuf_is_not_blamed_on_the_file(tmp_path, refused, monkeypatch):
@@ -187,7 +188,6 @@ def test_an_unknown_pre_tokenizer(folder, refused):
         ("rope_scaling", {"rope_type": "llama3", "factor": 8, "low_freq_factor": 4, "high_freq_factor": 4}),
         ("rope_parameters", {"full_attention": {"rope_type": "yarn", "factor": 2}}),
         ("use_bidirectional_attention", True),
-        ("model_type", "gpt2"),
         ("layer_types", ["full_attention"]),
         ("hidden_size", "wide"),
         ("hidden_size", 10**9),
@@ -239,6 +239,14 @@ def test_a_model_that_is_not_causal(folder, refused):
     assert "is_causal = False is not supported" in refused(folder)
 
 
-def test_a_model_that_sentence_transformers_pools(folder, refused):
+@pytest.mark.slow
+def test_a_family_that_nobody_converts(folder, refused):
+    edit_json(folder / "config.json", model_type="unheard_of")
+    assert "unheard_of is not supported" in refused(folder)
+
+
+def test_a_model_that_sentence_transformers_pools(folder, refused, tmp_path):
     (folder / "modules.json").write_text('[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]')
-    assert "sentence-transformers pools" in refused(folder)
+    assert "sentence-transformers pools" in refusal("freeze", folder, tmp_path / "b")
+    (folder / "modules.json").write_text('[{"path": "", "type": "sentence_transformers.models.LayerNorm"}]')
+    assert "LayerNorm module, which llama.cpp would leave out" in refused(folder)

@@ -49,7 +49,7 @@ def test_an_interruption_leaves_the_earlier_output(huge, tmp_path, ending):
         stderr=subprocess.PIPE,
         preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     ) as process:
-        while not any(path.stat().st_size > 1e6 for path in tmp_path.glob(".*/*")):
+        while not any(path.stat().st_size > 1e6 for path in tmp_path.glob(".*/*/*.gguf")):
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(ending)

@@ -232,13 +232,12 @@ def test_the_config_reaches_the_gguf(tmp_path):
     file = GgufFile(tmp_path / "b.gguf")
     assert (file.value("rope.freq_base"), file.value("rope.freq_base_swa")) == (5e4, 300)
     assert file.value("attention.sliding_window_pattern") == list(config.windowed)
-    assert file.value("attention.scale") == pytest.approx(24**-0.5)
     assert file.tensors["token_embd.input_map"].type.name == "F16"
     tensors = tensors_of("B", config)
-    for ours, theirs in [("attn_q_norm", "self_attn.q_norm"), ("attn_k_norm", "self_attn.k_norm")]:
-        assert np.array_equal(
-            read_tensor(file.path, f"blk.4.{ours}.weight"), tensors[f"body.layers.4.{theirs}.weight"] + 1
-        )
+    # The queries' norm makes up for the scale that llama.cpp's graph takes from the head's size.
+    for name, scale in [("q", (config.head_size / 24) ** 0.5), ("k", 1)]:
+        wanted = (tensors[f"body.layers.4.self_attn.{name}_norm.weight"] + 1).numpy() * scale
+        assert read_tensor(file.path, f"blk.4.attn_{name}_norm.weight") == pytest.approx(wanted, rel=1e-6)
     assert np.array_equal(read_tensor(file.path, "token_embd.codes"), tensors["table"])
 
 

@@ -72,8 +72,8 @@ def test_a_split_model_on_the_hub(tools, indexed, tmp_path):
 
 def test_converting_and_indexing_at_once(tmp_path):
     config = replace(tiny.TINY, width=128)
-    folder = tiny.write_folder(tmp_path / "a", "A", config=config, tokens=12_000)
-    assert "same top token" in fv("convert", folder, tmp_path / "a.gguf", "--index").stdout
+    folder = tiny.write_folder(tmp_path / "a", "A", config=config, tokens=3000)
+    assert "same top token" in fv("convert", folder, tmp_path / "a.gguf", "--outtype", "f16", "--index").stdout
     assert frozen_vocab.inspect(tmp_path / "a.gguf").index.fits
 
 

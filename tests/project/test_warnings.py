@@ -31,7 +31,7 @@ def test_no_warnings(tools, name):
         "tools/server",
         "tools/mtmd",
     )
-    theirs = [f"-isystem{tree / folder}" for folder in folders]
+    theirs = [f"-isystem{tree / folder}" for folder in (*folders, Path(name).parent)]
     flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     file = tree / name if name in NEW_IN_PATCHES else overlay / name
     assert run("c++", *flags, *ours, *theirs, "-xc++", "-include", file, "/dev/null").stderr == ""

@@ -20,7 +20,7 @@ def test_a_prompt_that_is_too_long(tiny_gguf):
 
 
 def test_too_little_memory(tiny_gguf):
-    assert "lower the context with -c" in sentence("run", tiny_gguf("A"), "a", "-c", 2_000_000_000)
+    assert "lower the context with -c" in sentence("run", tiny_gguf("A"), "a", "-c", 2_000_000_000, "-fit", "off")
 
 
 def test_a_port_in_use(tiny_gguf):

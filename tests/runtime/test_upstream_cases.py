@@ -38,7 +38,7 @@ OPERATIONS = {
 # These see later tokens too, so their logits depend on the batch.
 NOT_CAUSAL = ("dream", "llada", "rnd1")
 # These compute some attention with ggml's matmuls, which round by the batch's size.
-OWN_ATTENTION = ("grok", "inkling2", "metis16", "minimax-m3")
+OWN_ATTENTION = ("grok", "inkling2", "metis16", "minimax-01", "minimax-m3")
 
 
 @pytest.mark.parametrize("operations", OPERATIONS)

@@ -40,9 +40,11 @@ class fv_failures {
     }
 
     static std::string explain(const std::string & text) {
-        if (has_any(text,
-                    {"insufficient memory", "std::bad_alloc", "Cannot allocate memory", "ask for a smaller one"})) {
+        if (has_any(text, {"insufficient memory", "std::bad_alloc", "Cannot allocate memory"})) {
             return "There is not enough memory, so lower the context with -c, or choose a smaller model or type.";
+        }
+        if (has_any(text, {"; ask for a smaller one"})) {
+            return "A context of " + after(text, "a context of ", ";") + ", so lower the context with -c.";
         }
         if (const std::string count = after(text, "prompt is too long (", " "); !count.empty()) {
             return "The prompt has " + count + " tokens and the context has room for " + after(text, "max ", ")") +

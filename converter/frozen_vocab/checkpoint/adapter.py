@@ -32,10 +32,12 @@ class Adapter:
         config = read_json((folder / CONFIG).fetch())
         if base:
             return Adapter(folder, config, locate(base))
+        if not (named := config.get("base_model_name_or_path")):
+            raise FrozenVocabError(f"{folder} holds an adapter that names no base model. Pass that as --base.")
         try:
-            return Adapter(folder, config, locate(str(config.get("base_model_name_or_path") or "An unnamed model")))
+            return Adapter(folder, config, locate(str(named)))
         except FrozenVocabError as error:
-            raise FrozenVocabError(f"Pass the model that {folder} was trained on as --base. {error}") from error
+            raise FrozenVocabError(f"{folder} holds an adapter. Pass its base model as --base. {error}") from error
 
     def stage(self, into: Path) -> Path:
         name = next((name for name in _WEIGHTS if (self.folder / name).is_file()), None)
@@ -66,5 +68,4 @@ class Adapter:
         with asking_transformers(str(self.folder)):
             model.save_pretrained(merged)
         stage_description(self.folder, merged)
-        (merged / CONFIG).unlink()
         return stage_description(self.base, merged)

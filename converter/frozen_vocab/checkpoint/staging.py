@@ -12,6 +12,7 @@ from .readers import find_weights, shards_of
 
 # No Python file is among them, so a repository's own code is never there to be run.
 DESCRIBING_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".spm", "README.md")
+_OF_WEIGHTS = (".index.json", "adapter_config.json")
 
 
 def folder_of(source: Location) -> Location:
@@ -28,7 +29,7 @@ def stage_description(source: Location, into: Path) -> Path:
     folder = folder_of(source)
     into.mkdir(exist_ok=True)
     for name in folder.file_names():
-        if name.endswith(DESCRIBING_SUFFIXES) and not name.endswith(".index.json") and not (into / name).exists():
+        if name.endswith(DESCRIBING_SUFFIXES) and not name.endswith(_OF_WEIGHTS) and not (into / name).exists():
             link(folder / name, into / name)
     return into
 

@@ -22,6 +22,7 @@ from ..freezing.report import FreezeReport
 from ..inspection import ModelInfo, inspect
 from ..location import LocalPath, Location
 from ..outputs import check_output, check_room, replacing
+from ..progress import log
 from . import upstream
 from .outtypes import OUTTYPE_BITS, USUAL_OUTTYPE
 from .quantize import Rounding, quantize
@@ -102,6 +103,7 @@ class _Job:
 
     def adapter(self, adapter: Adapter) -> Path:
         self._require_one_step("An adapter", "Pass --merge to get a whole model.")
+        log.info("Writing the adapter alone. --merge gives a whole model.")
         upstream.write_adapter(adapter, path := self.scratch / "adapter.gguf", self.request.outtype)
         return path
 

@@ -8,6 +8,7 @@ the folder already is not made again.
 """
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import warnings
@@ -46,7 +47,7 @@ def with_plain_vocabulary(kind: str, path: Path) -> None:
 
 
 def with_index(path: Path) -> None:
-    path.hardlink_to(base)
+    shutil.copyfile(base, path)
     frozen_vocab.index(path)
 
 
@@ -59,10 +60,10 @@ is_whole = not source.endswith(".gguf")
 if is_whole:
     for outtype in ("F16", "Q8_0", "Q4_K_M"):
         base = add(outtype, partial(frozen_vocab.convert, source, outtype=outtype))
-    add("Q4_K_M with an index", with_index)
     add("Arm B", arm_b)
 else:
     base = models.setdefault("Q4_K_M", Path(source))
+add("Q4_K_M with an index", with_index)
 for kind in ("Q5_0", "Q4_0"):
     add(f"{kind} vocabulary", partial(with_plain_vocabulary, kind))
 for bits in (4.5, 3.5):
@@ -110,12 +111,11 @@ if is_whole:
     columns |= {"KL from F16": first[:, 1], f"Right of {len(QUESTIONS)}": list(map(right_answers, models.values()))}
 print(tabulate(columns, "keys", "github", floatfmt=("", ".0f", ".4f", ".4f", ".4f")))
 
-if is_whole:
-    figure = Figure((7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, size, kl in list(zip(models, sizes, first[:, 1], strict=True))[1:]:
-        axes.scatter(size, kl, label=name, marker="o" if "Frozen" in name else "x" if "vocabulary" in name else "s")
-    axes.set(xlabel="File, MB", ylabel="KL from the 16-bit model, nats", yscale="log", title=work.name)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside right center")
-    figure.savefig(work / "kl-against-size.png", dpi=100)
+figure = Figure((7, 4), layout="constrained")
+axes = figure.subplots()
+for name, size, kl in list(zip(models, sizes, first[:, 1], strict=True))[1:]:
+    axes.scatter(size, kl, label=name, marker="o" if "Frozen" in name else "x" if "vocabulary" in name else "s")
+axes.set(xlabel="File, MB", ylabel=f"KL from {next(iter(models))}, nats", yscale="log", title=work.name)
+axes.spines[["top", "right"]].set_visible(False)
+figure.legend(frameon=False, loc="outside right center")
+figure.savefig(work / "kl-against-size.png", dpi=100)

@@ -47,25 +47,16 @@ class Adapter:
         link(self.folder / CONFIG, into / CONFIG)
         return into
 
-    def load_merged(self, scratch: Path, dtype: object = "auto") -> Any:
-        """As a transformers model, which is held in memory."""
+    def write_merged(self, scratch: Path) -> Path:
+        """As a checkpoint. The adapter's own tokenizer, if it has one, comes before the base's."""
         import peft
 
         from ..reference.source import asking_transformers, model_in
 
-        with asking_transformers(f"{self.folder} onto {self.base}"):
-            model = model_in(stage(self.base, scratch / "base"), dtype)
-            return peft.PeftModel.from_pretrained(model, self.stage(scratch / "adapter")).merge_and_unload(
-                safe_merge=True
-            )
-
-    def write_merged(self, scratch: Path) -> Path:
-        """As a checkpoint. The adapter's own tokenizer, if it has one, comes before the base's."""
-        from ..reference.source import asking_transformers
-
         log.info("Merging %s into %s", self.folder, self.base)
-        model, merged = self.load_merged(scratch), scratch / "merged"
-        with asking_transformers(str(self.folder)):
-            model.save_pretrained(merged)
+        with asking_transformers(f"{self.folder} onto {self.base}"):
+            base = model_in(stage(self.base, scratch / "base"), "auto")
+            model = peft.PeftModel.from_pretrained(base, self.stage(scratch / "adapter"))
+            model.merge_and_unload(safe_merge=True).save_pretrained(merged := scratch / "merged")
         stage_description(self.folder, merged)
         return stage_description(self.base, merged)

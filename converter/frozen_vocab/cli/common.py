@@ -63,6 +63,10 @@ def checkpoint_options(function: F) -> F:
     return function
 
 
+def data_option(purpose: str) -> Callable[[F], F]:
+    return click.option("--data", multiple=True, type=click.Path(exists=True, path_type=Path), help=purpose)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force_option = click.option("--force", is_flag=True, help="Replace an existing output.")
 plot_option = click.option("--plot", type=OUTPUT_PATH, help="Also draw a picture (.png, .svg or .pdf).")

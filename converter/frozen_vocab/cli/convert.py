@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from ..export.outtypes import OUTTYPE_BITS, USUAL_OUTTYPE
-from .common import OUTPUT_PATH, Command, checkpoint_options, force_option, megabytes, text_field_option
+from .common import OUTPUT_PATH, Command, checkpoint_options, data_option, force_option, megabytes, text_field_option
 from .freeze import print_verdict
 from .index import print_report
 
@@ -21,12 +21,7 @@ from .index import print_report
     help=f"The type of float matrices; in a ternary model, of its embedding. One of {', '.join(OUTTYPE_BITS)}.",
 )
 @click.option("--freeze", is_flag=True, help="End with a frozen vocabulary, as `fv freeze` makes it.")
-@click.option(
-    "--data",
-    multiple=True,
-    type=click.Path(exists=True, path_type=Path),
-    help="Text for the importance matrix and for --freeze; by default, the model's own where any is needed.",
-)
+@data_option("Text for the importance matrix and for --freeze; by default, the model's own where any is needed.")
 @text_field_option
 @click.option("--merge", is_flag=True, help="Merge an adapter into its base model, and convert the whole.")
 @click.option("--base", metavar="SRC", help="An adapter's base model; by default, the one that its config names.")

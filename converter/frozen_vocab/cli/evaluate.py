@@ -10,6 +10,7 @@ from .common import (
     POSITIVE,
     Command,
     checkpoint_options,
+    data_option,
     json_option,
     megabytes,
     plot_option,
@@ -24,12 +25,7 @@ Result = dict[str, Any]
 
 @click.command("eval", cls=Command)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
-@click.option(
-    "--data",
-    multiple=True,
-    type=click.Path(exists=True, path_type=Path),
-    help="Held-out data, as for `fv train`; by default, what `fv train` held out for the first model.",
-)
+@data_option("Held-out data, as for `fv train`; by default, what `fv train` held out for the first model.")
 @click.option("--counts", metavar="PATH", help="Training token counts; by default, those beside a model.")
 @click.option("--context", type=POSITIVE, help="Tokens a row; by default, as in training, or up to 1,024.")
 @click.option("--max-tokens", type=POSITIVE, help="Score no more tokens than this.")

@@ -7,6 +7,7 @@ import click
 from .common import (
     POSITIVE,
     Command,
+    data_option,
     force_option,
     json_option,
     megabytes,
@@ -25,12 +26,7 @@ if TYPE_CHECKING:
 @click.argument("output", metavar="OUT", type=click.Path(path_type=Path))
 @click.option("--weight-bits", type=float, help="For a GGUF, the mean bits a weight of the vocabulary; 4.5 by default.")
 @click.option("--bits", type=int, help="For a folder, the length of a code; 1024 by default.")
-@click.option(
-    "--data",
-    multiple=True,
-    type=click.Path(exists=True, path_type=Path),
-    help="Text of the language or field to favour, as for `fv train`; by default, the model's own.",
-)
+@data_option("Text of the language or field to favour, as for `fv train`; by default, the model's own.")
 @text_field_option
 @click.option(
     "--tokens",
@@ -73,9 +69,8 @@ def print_verdict(report: "FreezeReport") -> None:
     click.echo(f"Wrote {click.format_filename(report.path)}, with {report.weight_bits:g} bits a weight of vocabulary")
     click.echo(f"Against the original in llama.cpp, on {report.positions:,} positions of fresh text:")
     rows = [("original", megabytes(report.donor_size), "1.00x", "", "")]
-    for name, each in (("frozen", report), (f"plain {report.plain.vocabulary if report.plain else ''}", report.plain)):
-        if each:
-            rows.append(
-                (name, megabytes(each.size), f"{each.speed:.2f}x", f"{each.mean_kl:.4f}", f"{each.same_top_token:.1%}")
-            )
+    assert report.plain
+    for name, each in (("frozen", report), (f"plain {report.plain.vocabulary}", report.plain)):
+        figures = f"{each.speed:.2f}x", f"{each.mean_kl:.4f}", f"{each.same_top_token:.1%}"
+        rows.append((name, megabytes(each.size), *figures))
     print_table(rows, ["vocabulary", "file size", "speed", "mean KL", "same top token"])

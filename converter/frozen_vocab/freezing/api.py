@@ -1,6 +1,5 @@
 """Freezing, as the package offers it."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,8 +7,8 @@ from ..corpus.documents import as_paths
 from ..errors import FrozenVocabError
 from ..formats.types import StrPath
 from ..machine import default_threads
-from .gguf import SAMPLE_TOKENS, Settings, freeze_gguf
-from .plan import USUAL_WEIGHT_BITS
+from .gguf import Settings, freeze_gguf
+from .plan import SAMPLE_TOKENS, USUAL_WEIGHT_BITS
 from .report import FreezeReport
 
 _USUAL_CODE_BITS = 1024
@@ -60,7 +59,4 @@ def freeze(
     from ..models import open_model
 
     settings = Settings(weight_bits, files, text_field, tokens, seed, threads or default_threads())
-    made = freeze_gguf(open_model(source), Path(output), settings, force)
-    frozen = made.frozen
-    figures = made.positions, frozen.mean_kl, frozen.same_top_token, frozen.size, made.original_size
-    return FreezeReport(os.fspath(output), made.code_bits, *figures, weight_bits, frozen.speed, made.plain)
+    return freeze_gguf(open_model(source), output, settings, force)

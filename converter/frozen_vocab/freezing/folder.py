@@ -18,7 +18,8 @@ from ..machine import default_threads
 from ..outputs import replacing, write_json
 from ..progress import progress
 from ..runtime.probe import Probe
-from .frozen import SAMPLE_TOKENS, check_donor, with_fitted_codes
+from .frozen import check_donor, with_fitted_codes
+from .plan import SAMPLE_TOKENS
 from .record import RECORD_FILE, lasting_name
 from .report import FreezeReport
 from .texts import ROW_TOKENS, rows_of_data, write_own_text

@@ -15,8 +15,6 @@ from ..pytorch.model import load_model
 from .fit import fit_codes
 from .usage import measure_usage
 
-SAMPLE_TOKENS = 8192
-
 
 def check_donor(donor: Checkpoint, bits: int | None, source: object) -> int:
     """Returns the bits to use."""

@@ -1,13 +1,12 @@
 """Gives any model's GGUF a frozen vocabulary, and measures it."""
 
 import math
+import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import TokenType
-from threadpoolctl import threadpool_limits
 
 from ..building.build import Build
 from ..corpus.documents import sample_of_text
@@ -17,7 +16,8 @@ from ..formats.gguf_copy import set_count, write_copy
 from ..formats.gguf_file import GgufFile
 from ..formats.limits import MAX_VOCABULARY, check_limit
 from ..formats.shards import shard_with
-from ..formats.types import Array
+from ..formats.types import Array, StrPath
+from ..indexing.fit import chunk_pool
 from ..indexing.head import Head
 from ..indexing.make import CHECKED_POSITIONS, MORE_ROWS, passes_check
 from ..outputs import check_output, check_room, replacing
@@ -25,24 +25,11 @@ from ..progress import Stages
 from ..runtime.report import runtime_report
 from ..runtime.sample import Sampler
 from .plan import Table, bytes_saved, tables_of
-from .report import Verdict
+from .report import FreezeReport
 from .table import FrozenTable
 from .verdict import POSITIONS, judge, plain_type, write_plain
 
-SAMPLE_TOKENS = 8192
-
-_MOST_THREADS = 8  # each holds a few chunks
 _MARKUP_FREQUENCY = 0.01
-
-
-@dataclass(frozen=True)
-class FrozenGguf:
-    tables: tuple[str, ...]
-    code_bits: int
-    positions: int
-    original_size: int
-    frozen: Verdict
-    plain: Verdict
 
 
 @dataclass(frozen=True)
@@ -55,8 +42,8 @@ class Settings:
     threads: int
 
 
-def freeze_gguf(shards: Sequence[GgufFile], output: Path, settings: Settings, force: bool) -> FrozenGguf:
-    check_output(output, force, [*(shard.path for shard in shards), *settings.data])
+def freeze_gguf(shards: Sequence[GgufFile], named: StrPath, settings: Settings, force: bool) -> FreezeReport:
+    check_output(output := Path(named), force, [*(shard.path for shard in shards), *settings.data])
     _check_model(shards)
     text = sample_of_text(settings.data, settings.text_field)
     fitting_text, fresh_text = text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
@@ -85,8 +72,7 @@ def freeze_gguf(shards: Sequence[GgufFile], output: Path, settings: Settings, fo
         write_plain(temporary, shards, names, kind, tools)
         plain = judge(kind.name, temporary, sampler, settings.seed + 1, fresh_text, comparing)
 
-        # BLAS rounds differently for each thread count, so the threads take whole chunks instead.
-        with threadpool_limits(1), ThreadPoolExecutor(min(settings.threads, _MOST_THREADS)) as pool:
+        with chunk_pool(settings.threads) as pool:
             replaced = {
                 name: FrozenTable(table, Head(shard_with(shards, name), name, tools), pool).fit(
                     states, frequencies, stages.begin("Fitting", 10 / len(tables))
@@ -98,7 +84,9 @@ def freeze_gguf(shards: Sequence[GgufFile], output: Path, settings: Settings, fo
         if has_head:
             _settle_rows(Sampler(temporary, tools, settings.threads), usual["fewest_rows"], stages)
         frozen = judge("frozen", temporary, sampler, settings.seed + 1, fresh_text, stages.begin("Checking", 10))
-    return FrozenGguf((*names,), usual["code_bits"] if has_head else 0, POSITIONS, original_size, frozen, plain)
+    figures = POSITIONS, frozen.mean_kl, frozen.same_top_token, frozen.size, original_size
+    code_bits = usual["code_bits"] if has_head else 0
+    return FreezeReport(os.fspath(named), code_bits, *figures, settings.weight_bits, frozen.speed, plain)
 
 
 def _check_model(shards: Sequence[GgufFile]) -> None:

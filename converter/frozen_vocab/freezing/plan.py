@@ -9,6 +9,7 @@ from ..formats.residuals import CHAIN, MOST_DEPTH, TABLES
 from ..formats.types import round_up
 
 USUAL_WEIGHT_BITS = 4.5
+SAMPLE_TOKENS = 8192
 
 # Beside its residual, a token has a depth and a step. In a head it also has a code, a prior, two scales and a spread.
 _TOKEN_BITS, _HEAD_TOKEN_BITS = 8 + 16, 32 + 3 * 16

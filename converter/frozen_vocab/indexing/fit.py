@@ -1,5 +1,6 @@
 """Fits sign codes to a head, so that they estimate its logits for the model's hidden states. See docs/code-index.md."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -65,12 +66,18 @@ class Quantiser:
         return np.packbits(bits, axis=1), (levels - middle + 0.5) * self.steps
 
 
+@contextlib.contextmanager
+def chunk_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """BLAS rounds differently for each thread count, so the threads take whole chunks instead."""
+    with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        yield pool
+
+
 def fit(head: Rows, hidden_states: Array, bits: int, threads: int, advance: Callable[[float], object]) -> Tables:
     """`advance` is told each share of the work as it is done. The result does not depend on `threads`."""
     chunk = max(_CHUNK_VALUES // head.width, 1024)
     every = max(head.tokens // _SAMPLE_ROWS, 1)
-    # BLAS rounds differently for each thread count, so the threads take whole chunks instead.
-    with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+    with chunk_pool(threads) as pool:
 
         def over_rows(work: Callable[[Array], T], every: int, share: float) -> Iterator[T]:
             starts = range(0, head.tokens, chunk * every)

@@ -12,7 +12,8 @@ from ..checkpoint.table import CodeTable
 from ..corpus.rows import Rows
 from ..formats import prior as prior_format
 from ..formats.types import Array
-from ..freezing.frozen import SAMPLE_TOKENS, with_fitted_codes
+from ..freezing.frozen import with_fitted_codes
+from ..freezing.plan import SAMPLE_TOKENS
 from ..freezing.texts import ROW_TOKENS, as_prompts
 from ..pytorch.model import LanguageModel, fill_weights
 from .plan import Plan

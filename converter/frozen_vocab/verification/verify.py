@@ -10,7 +10,7 @@ import torch
 from ..checkpoint.adapter import Adapter, is_adapter
 from ..checkpoint.load import Hints, load_checkpoint, locate_checkpoint
 from ..checkpoint.model import Checkpoint
-from ..checkpoint.staging import stage
+from ..checkpoint.staging import folder_of, stage
 from ..corpus.documents import usual_text
 from ..errors import FrozenVocabError
 from ..export.upstream import is_for_upstream
@@ -170,7 +170,7 @@ def _check_tokenizer(
     folder: Location, place: Location, config: Location, model: Path, text: str
 ) -> tuple[list[int], list[str], list[str]]:
     """The text's ids, then faults and remarks. `place` is the tokenizer's."""
-    reference, is_own = load_tokenizer(place), (place.parent if place.is_file() else place) == folder
+    reference, is_own = load_tokenizer(place), folder_of(place) == folder
     with Probe(model, context=1) as probe:
         own_ids = probe.encode(text, as_prompt=True).tolist()
         if reference is None:

@@ -1,64 +1,94 @@
-// One matmul on Arm, by stock's kernel or ours, for an emulator to count. The values play no part.
+// One matmul on Arm, by stock's kernel or ours, for an emulator to trace. The values play no part.
 //
-//   instructions TYPE INPUTS stock|ours|neither
+//   instructions TYPE INPUTS stock|ours
 #include "ggml.h"
 #include "kernels.h"
 
 #include <cstdlib>
+#include <cstring>
+#include <map>
 #include <string>
 
 using row_dot = void(int n, float * s, size_t bs, const void * x, size_t bx, const void * y, size_t by, int nrc);
 using packed  = void(int n, float * s, size_t bs, const void * x, const void * y, int n_inputs, int n_rows);
 
+#define FV_BY_ROWS(use)                                                                                                \
+    use(Q2_0, q2_0_q8_0) use(TQ1_0, tq1_0_q8_K) use(TQ2_0, tq2_0_q8_K) use(Q4_1, q4_1_q8_1) use(Q5_0, q5_0_q8_0)       \
+        use(Q5_1, q5_1_q8_1) use(Q2_K, q2_K_q8_K) use(Q3_K, q3_K_q8_K) use(IQ4_XS, iq4_xs_q8_K) use(IQ3_S, iq3_s_q8_K) \
+            use(IQ3_XXS, iq3_xxs_q8_K) use(IQ2_S, iq2_s_q8_K) use(IQ2_XS, iq2_xs_q8_K) use(IQ2_XXS, iq2_xxs_q8_K)      \
+                use(IQ1_M, iq1_m_q8_K) use(IQ1_S, iq1_s_q8_K)
+
+// As ggml_repack_get_optimal_repack_type chooses.
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#define FV_REPACKED_BY_CPU(use)                                                                                        \
+    use(Q8_0, q8_0_4x8_q8_0) use(Q4_0, q4_0_4x8_q8_0) use(Q1_0, q1_0_4x8_q8_0) use(Q4_K, q4_K_8x8_q8_K)                \
+        use(Q5_K, q5_K_8x8_q8_K) use(Q6_K, q6_K_8x8_q8_K)
+#else
+#define FV_REPACKED_BY_CPU(use)                                                                                        \
+    use(Q8_0, q8_0_4x4_q8_0) use(Q4_0, q4_0_4x4_q8_0) use(Q1_0, q1_0_4x4_q8_0) use(Q4_K, q4_K_8x4_q8_K)                \
+        use(Q5_K, q5_K_8x4_q8_K) use(Q6_K, q6_K_8x4_q8_K)
+#endif
+#define FV_REPACKED(use) FV_REPACKED_BY_CPU(use) use(IQ4_NL, iq4_nl_4x4_q8_0) use(MXFP4, mxfp4_4x4_q8_0)
+
+#define FV_DECLARE_DOT(type, name) row_dot ggml_vec_dot_##name;
+#define FV_DECLARE_PACKED(type, name) packed ggml_gemv_##name, ggml_gemm_##name;
+#define FV_DOT(type, name) {#type, ggml_vec_dot_##name},
+#define FV_PACKED(type, name) {#type, {ggml_gemv_##name, ggml_gemm_##name}},
+
 extern "C" {
-row_dot ggml_vec_dot_q5_0_q8_0, ggml_vec_dot_q2_0_q8_0, ggml_vec_dot_tq1_0_q8_K, ggml_vec_dot_tq2_0_q8_K;
-packed  ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0, ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0,
-    ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0, ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K,
-    ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K, ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K,
-    ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0;
+FV_BY_ROWS(FV_DECLARE_DOT)
+FV_REPACKED(FV_DECLARE_PACKED)
+
+extern const fv_kernels VARIANT;
+
+// The trace is cut at its two calls.
+__attribute__((noinline)) void mark() {
+    asm volatile("" : : : "memory");
 }
-extern "C" const fv_kernels fv_kernels_neondot;
+}
 
-constexpr int ROWS = 32, COLS = 2048, MOST_INPUTS = 32;
+constexpr int ROWS = 16, COLS = 1024;
 
-alignas(FV_LINE) static uint8_t weights[2 * ROWS * COLS], inputs[MOST_INPUTS * 4 * COLS], scratch[1 << 20];
-static float outputs[MOST_INPUTS * ROWS];
+alignas(FV_LINE) static uint8_t weights[2 * ROWS * COLS], inputs[FV_MATMUL_INPUTS * 4 * COLS], scratch[1 << 20];
+static float outputs[FV_MATMUL_INPUTS * ROWS];
 
-static void with_stock(int type, int n_inputs) {
-    const auto repacked = [&](packed * gemv, packed * gemm) {
-        (n_inputs == 1 ? gemv : gemm)(COLS, outputs, ROWS, weights, inputs, n_inputs, ROWS);
-    };
-    const auto by_rows = [&](row_dot * dot) {
-        for (int i = 0; i < n_inputs * ROWS; ++i) {
-            dot(COLS, outputs + i, 0, weights, 0, inputs, 0, 1);
+static void with_stock(const std::string & type, int n_inputs) {
+    const std::map<std::string, row_dot *>                     by_rows  = {FV_BY_ROWS(FV_DOT)};
+    const std::map<std::string, std::pair<packed *, packed *>> repacked = {FV_REPACKED(FV_PACKED)};
+    if (repacked.count(type)) {
+        const auto [gemv, gemm] = repacked.at(type);
+        const int in_fours      = n_inputs / 4 * 4;
+        mark();
+        if (in_fours) {
+            gemm(COLS, outputs, ROWS, weights, inputs, in_fours, ROWS);
         }
-    };
-    switch (type) {
-    case GGML_TYPE_Q8_0: return repacked(ggml_gemv_q8_0_4x4_q8_0, ggml_gemm_q8_0_4x4_q8_0);
-    case GGML_TYPE_Q4_0: return repacked(ggml_gemv_q4_0_4x4_q8_0, ggml_gemm_q4_0_4x4_q8_0);
-    case GGML_TYPE_IQ4_NL: return repacked(ggml_gemv_iq4_nl_4x4_q8_0, ggml_gemm_iq4_nl_4x4_q8_0);
-    case GGML_TYPE_Q6_K: return repacked(ggml_gemv_q6_K_8x4_q8_K, ggml_gemm_q6_K_8x4_q8_K);
-    case GGML_TYPE_Q5_K: return repacked(ggml_gemv_q5_K_8x4_q8_K, ggml_gemm_q5_K_8x4_q8_K);
-    case GGML_TYPE_Q4_K: return repacked(ggml_gemv_q4_K_8x4_q8_K, ggml_gemm_q4_K_8x4_q8_K);
-    case GGML_TYPE_Q1_0: return repacked(ggml_gemv_q1_0_4x4_q8_0, ggml_gemm_q1_0_4x4_q8_0);
-    case GGML_TYPE_Q5_0: return by_rows(ggml_vec_dot_q5_0_q8_0);
-    case GGML_TYPE_Q2_0: return by_rows(ggml_vec_dot_q2_0_q8_0);
-    case GGML_TYPE_TQ1_0: return by_rows(ggml_vec_dot_tq1_0_q8_K);
-    case GGML_TYPE_TQ2_0: return by_rows(ggml_vec_dot_tq2_0_q8_K);
-    default: std::abort();
+        for (int t = in_fours; t < n_inputs; ++t) {
+            gemv(COLS, outputs, ROWS, weights, inputs, 1, ROWS);
+        }
+    } else {
+        row_dot * dot  = by_rows.at(type);
+        const int side = (VARIANT.features & FV_CPU_I8MM) && type == "Q4_1" && n_inputs % 2 == 0 ? 2 : 1;
+        mark();
+        for (int i = 0; i < n_inputs * ROWS; i += side * side) {
+            dot(COLS, outputs + i, side, weights, 0, inputs, 0, side);
+        }
     }
+    mark();
 }
 
-static void with_ours(int type, int n_inputs) {
-    const fv_matmul_kernels & kernels   = *fv_find_format(&fv_kernels_neondot, type);
-    const size_t              row_bytes = COLS / kernels.format.block_cols * kernels.format.block_bytes;
-    const fv_matmul_task      task      = {weights,  row_bytes, ROWS, COLS,   1, inputs, kernels.input_bytes(COLS),
-                                           n_inputs, outputs,   ROWS, scratch};
-    kernels.multiply(&task);
+static void with_ours(const std::string & type, int n_inputs) {
+    const fv_matmul_kernels * kernels = VARIANT.formats;
+    while (kernels->format.name != type) {
+        ++kernels;
+    }
+    const size_t         row_bytes = COLS / kernels->format.block_cols * kernels->format.block_bytes;
+    const fv_matmul_task task      = {weights,  row_bytes, ROWS, COLS,   1, inputs, kernels->input_bytes(COLS),
+                                      n_inputs, outputs,   ROWS, scratch};
+    mark();
+    kernels->multiply(&task);
+    mark();
 }
 
 int main(int, char ** argv) {
-    if (const std::string kernel = argv[3]; kernel != "neither") {
-        (kernel == "ours" ? with_ours : with_stock)(std::atoi(argv[1]), std::atoi(argv[2]));
-    }
+    (std::strcmp(argv[3], "ours") == 0 ? with_ours : with_stock)(argv[1], std::atoi(argv[2]));
 }

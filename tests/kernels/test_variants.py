@@ -21,7 +21,7 @@ def check_twin(folder, tools, variant, compiler, flags, runner=()):
 
 
 def test_the_list_of_variants():
-    assert list(FLAGS) == ["avx512vnni", "avx512bw", "avxvnni", "avx2", "neondot", "neon"]
+    assert list(FLAGS) == ["avx512vnni", "avx512bw", "avxvnni", "avx2", "neoni8mm", "neondot", "neon"]
 
 
 @pytest.mark.parametrize("variant", FLAGS)
@@ -44,7 +44,9 @@ def test_variant(tmp_path, tools, variant):
 @pytest.mark.slow
 def test_each_header_stands_alone(tools, folder):
     for header in sorted(set(KERNELS.glob(f"{folder}/*.h")) - {KERNELS / "table.h", KERNELS / "isa/vectors.h"}):
-        own = {"arm-128": "neon", "x86-512": "avx512bw"}.get(header.stem, header.stem)
+        own = {"arm-128": "neon", "arm-dot": "neondot", "held-tiles": "neoni8mm", "x86-512": "avx512bw"}.get(
+            header.stem, header.stem
+        )
         variant = own if own in FLAGS else "avx2"
         compiler = "aarch64-linux-gnu-g++" if variant.startswith("neon") else "x86_64-linux-gnu-g++"
         flags = [*COMMON, *FLAGS[variant].split(), "-isystem", ggml_headers(tools), "-Wno-unused", "-fsyntax-only"]

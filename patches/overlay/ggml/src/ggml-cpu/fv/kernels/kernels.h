@@ -25,6 +25,7 @@ enum fv_feature {
     FV_CPU_AVX512_VNNI = 8,
     FV_CPU_NEON        = 16,
     FV_CPU_DOTPROD     = 32,
+    FV_CPU_I8MM        = 64,
 };
 
 enum fv_activation { FV_GELU, FV_SILU, FV_SQUARED_RELU };

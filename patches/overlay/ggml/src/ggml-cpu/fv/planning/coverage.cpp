@@ -23,7 +23,7 @@ int cpu_features() {
     return (ggml_cpu_has_avx2() && ggml_cpu_has_fma() && ggml_cpu_has_f16c()) * FV_CPU_AVX2 +
            ggml_cpu_has_avx_vnni() * FV_CPU_AVX_VNNI + ggml_cpu_has_avx512() * FV_CPU_AVX512 +
            ggml_cpu_has_avx512_vnni() * FV_CPU_AVX512_VNNI + ggml_cpu_has_neon() * FV_CPU_NEON +
-           ggml_cpu_has_dotprod() * FV_CPU_DOTPROD;
+           ggml_cpu_has_dotprod() * FV_CPU_DOTPROD + ggml_cpu_has_matmul_int8() * FV_CPU_I8MM;
 }
 
 // The variant that FV_KERNEL names, or else the best; null if that one cannot run.
@@ -190,9 +190,9 @@ void * ggml_fv_get_proc_address(const char * name) {
 }
 
 bool ggml_fv_needs_no_repack(const ggml_tensor * weights) {
-    // On Arm, ggml's repacked kernels take fewer instructions than ours, which transpose as they read. Its Q1_0 does so
-    // only with the int8 matrix instructions.
+    // On Arm, ggml's repacked kernels for these need next to no unpacking, and ours cannot make up for their layout.
+    const bool is_plain = weights->type == GGML_TYPE_Q8_0 || weights->type == GGML_TYPE_Q4_0;
     const bool is_quicker_repacked =
-        weights->type == GGML_TYPE_Q1_0 ? ggml_cpu_has_matmul_int8() : ggml_cpu_has_dotprod();
+        (is_plain && ggml_cpu_has_dotprod()) || (weights->type == GGML_TYPE_Q1_0 && ggml_cpu_has_matmul_int8());
     return !is_quicker_repacked && fv::kernels_for(weights->type, weights->ne[0], weights->ne[1]);
 }

@@ -85,7 +85,7 @@ struct eights_format : block_format {
         const u8v by_byte = u8v(signs | signs << 4);
         FV_UNROLL
         for (int field = 0; field < 4; ++field) {
-            const u8v codes = move_bits(entries, 2 * field, 0, 3) | move_bits(by_byte, field / 2 * 2, 2, 12);
+            const u8v codes = with_bits(move_bits(entries, 2 * field, 0, 3), by_byte, field / 2 * 2, 2, 12);
             to.step(first + field, lookup(values.stored[field % 2], codes));
         }
     }
@@ -120,7 +120,7 @@ struct fours_format : block_format {
     template <class Sink> static FV_INLINE void give_entries(Sink & to, int first, u8v entries, u8v signs, int which) {
         FV_UNROLL
         for (int field = 0; field < 2; ++field) {
-            to.level(first + field, nibbles(entries, field) | spread_bits(signs, which, 0x40100401u << field, 8));
+            to.level(first + field, with_spread_bits(nibbles(entries, field), signs, which, 0x40100401u << field, 8));
         }
     }
 #endif

@@ -9,7 +9,8 @@ namespace {
 struct iq4_xs : block_format {
     static constexpr fv_format FORMAT = {23, "IQ4_XS", 256, 136};
 
-    static constexpr int GROUPS = 8;
+    static constexpr int GROUPS        = 8;
+    static constexpr int UNIFORM_STEPS = 64;
 
     static constexpr const int8_t * LEVELS = iq4_nl::LEVELS;
 

@@ -6,8 +6,9 @@
 namespace {
 
 struct k_format : block_format {
-    static constexpr int  GROUPS       = 8;
-    static constexpr bool HAS_MINIMUMS = true;
+    static constexpr int  GROUPS        = 8;
+    static constexpr bool HAS_MINIMUMS  = true;
+    static constexpr int  UNIFORM_STEPS = 64;
 
     static float scaled(const uint8_t * block, int col, int code) {
         const int  group    = col / 32;
@@ -42,7 +43,7 @@ struct k_format : block_format {
         FV_UNROLL
         for (int piece = 0; piece < 8; ++piece) {
             u8v bytes[4];
-            rows.read(offset + 16 * piece, bytes);
+            rows.read_uniform(offset + 16 * piece, bytes);
             FV_UNROLL
             for (int i = 0; i < 8; ++i) {
                 use(piece / 2 * 2 + i % 2, piece % 2 * 4 + i / 2, nibbles(bytes[i / 2], i % 2));

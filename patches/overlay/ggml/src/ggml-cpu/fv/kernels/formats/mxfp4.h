@@ -8,8 +8,9 @@ namespace {
 struct mxfp4 : block_format {
     static constexpr fv_format FORMAT = {39, "MXFP4", 32, 17};
 
-    static constexpr int LARGEST = 24;
-    static constexpr int BIAS    = 12;
+    static constexpr int LARGEST       = 24;
+    static constexpr int BIAS          = 12;
+    static constexpr int UNIFORM_STEPS = 8;
 
     static constexpr int8_t LEVELS[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 

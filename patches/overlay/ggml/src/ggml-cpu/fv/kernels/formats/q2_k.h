@@ -8,9 +8,10 @@ namespace {
 struct q2_k : block_format {
     static constexpr fv_format FORMAT = {10, "Q2_K", 256, 84};
 
-    static constexpr int  LARGEST      = 3;
-    static constexpr int  GROUPS       = 16;
-    static constexpr bool HAS_MINIMUMS = true;
+    static constexpr int  LARGEST       = 3;
+    static constexpr int  GROUPS        = 16;
+    static constexpr bool HAS_MINIMUMS  = true;
+    static constexpr int  UNIFORM_STEPS = 64;
 
     static float weight(const uint8_t * block, int col) {
         const int both = block[col / 16];

@@ -8,8 +8,9 @@ namespace {
 struct q4_0 : block_format {
     static constexpr fv_format FORMAT = {2, "Q4_0", 32, 18};
 
-    static constexpr int LARGEST = 15;
-    static constexpr int BIAS    = 8;
+    static constexpr int LARGEST       = 15;
+    static constexpr int BIAS          = 8;
+    static constexpr int UNIFORM_STEPS = 8;
 
     static float weight(const uint8_t * block, int col) {
         return half_at(block) * float(nibble_at(block + 2, 16, col) - 8);

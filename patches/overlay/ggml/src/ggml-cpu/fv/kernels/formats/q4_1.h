@@ -8,8 +8,9 @@ namespace {
 struct q4_1 : block_format {
     static constexpr fv_format FORMAT = {3, "Q4_1", 32, 20};
 
-    static constexpr int  LARGEST      = 15;
-    static constexpr bool HAS_MINIMUMS = true;
+    static constexpr int  LARGEST       = 15;
+    static constexpr bool HAS_MINIMUMS  = true;
+    static constexpr int  UNIFORM_STEPS = 8;
 
     static float weight(const uint8_t * block, int col) {
         return half_at(block) * float(nibble_at(block + 4, 16, col)) + half_at(block + 2);

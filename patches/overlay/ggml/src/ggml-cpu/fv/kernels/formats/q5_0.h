@@ -22,7 +22,7 @@ struct q5_0 : block_format {
         to.scale(low_half(u32v(head[0])));
         each_nibble_quad(rows, 6, [&](int quad, u8v codes) FV_LAMBDA {
             const int byte = 2 + quad / 2;
-            to.step(quad, codes | spread_bits(head[byte / 4], byte % 4, 0x08040201u << quad % 2 * 4, 16));
+            to.step(quad, with_spread_bits(codes, head[byte / 4], byte % 4, 0x08040201u << quad % 2 * 4, 16));
         });
     }
 #endif

@@ -25,7 +25,7 @@ struct q5_1 : block_format {
         // The file has no bias. One that only keeps the sums in range is given back here.
         to.minimum(0, multiply_add(scale, splat(BIAS), low_half(u32v(head[0]) >> 16)));
         each_nibble_quad(rows, 8, [&](int quad, u8v codes) FV_LAMBDA {
-            to.step(quad, codes | spread_bits(head[1], quad / 2, 0x08040201u << quad % 2 * 4, 16));
+            to.step(quad, with_spread_bits(codes, head[1], quad / 2, 0x08040201u << quad % 2 * 4, 16));
         });
     }
 #endif

@@ -19,10 +19,10 @@ struct q5_k : k_format {
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
         unpack_scales<BIAS>(rows, to);
         u8v fifth_bits[2][4];
-        rows.read(16, fifth_bits[0]);
-        rows.read(32, fifth_bits[1]);
+        rows.read_uniform(16, fifth_bits[0]);
+        rows.read_uniform(32, fifth_bits[1]);
         each_quad(rows, 48, [&](int group, int quad, u8v codes) FV_LAMBDA {
-            to.step(8 * group + quad, codes | move_bits(fifth_bits[quad / 4][quad % 4], group, 4, 16));
+            to.step(8 * group + quad, with_bits(codes, fifth_bits[quad / 4][quad % 4], group, 4, 16));
         });
     }
 #endif

@@ -8,9 +8,10 @@ namespace {
 struct q6_k : block_format {
     static constexpr fv_format FORMAT = {14, "Q6_K", 256, 210};
 
-    static constexpr int LARGEST = 63;
-    static constexpr int BIAS    = 32;
-    static constexpr int GROUPS  = 16;
+    static constexpr int LARGEST       = 63;
+    static constexpr int BIAS          = 32;
+    static constexpr int GROUPS        = 16;
+    static constexpr int UNIFORM_STEPS = 64;
 
     static float weight(const uint8_t * block, int col) {
         const int code = nibble_at(block, 64, col) + 16 * field_at(block + 128, 32, col) - 32;
@@ -26,17 +27,18 @@ struct q6_k : block_format {
         FV_UNROLL
         for (int piece = 0; piece < 4; ++piece) {
             u8v high[4], low[4];
-            rows.read(128 + 16 * piece, high);
+            rows.read_uniform(128 + 16 * piece, high);
             FV_UNROLL
-            for (const int field : {0, 2, 1, 3}) {
+            for (int turn = 0; turn < 4; ++turn) {
+                const int field = turn / 2 + turn % 2 * 2;
                 if (field < 2) {
-                    rows.read(piece / 2 * 64 + field * 32 + piece % 2 * 16, low);
+                    rows.read_uniform(piece / 2 * 64 + field * 32 + piece % 2 * 16, low);
                 }
                 const int group = piece / 2 * 8 + 2 * field + piece % 2;
                 to.multiplier(group, multipliers[group / 4], group % 4);
                 FV_UNROLL
                 for (int i = 0; i < 4; ++i) {
-                    to.step(4 * group + i, nibbles(low[i], field / 2) | move_bits(high[i], 2 * field, 4, 0x30));
+                    to.step(4 * group + i, with_bits(nibbles(low[i], field / 2), high[i], 2 * field, 4, 0x30));
                 }
             }
         }

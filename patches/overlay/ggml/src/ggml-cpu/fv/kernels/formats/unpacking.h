@@ -26,11 +26,14 @@ FV_INLINE f32v low_half(u32v lanes) {
     return floats_of(__builtin_convertvector(lanes, u16h));
 }
 
+// How the sink wants the weights of uniform steps. BY_ROWS leaves it to transpose their sums instead.
+enum class uniform_order { TRANSPOSED, BY_ROWS, IN_PAIRS };
+
 // Where one block lies in LANES rows.
 struct block_rows {
     const uint8_t * first;
     size_t          stride;
-    bool            folds = false; // the sink transposes the sums of uniform steps, and not their weights
+    uniform_order   order = uniform_order::TRANSPOSED;
 
     // Sixteen bytes of each row.
     FV_INLINE void read(int offset, u8v (&quads)[4]) const {
@@ -40,7 +43,15 @@ struct block_rows {
 
     // The same, for four vectors that will be treated alike and give four steps in a row.
     FV_INLINE void read_uniform(int offset, u8v (&quads)[4]) const {
-        folds ? load_rows(first + offset, stride, quads) : read(offset, quads);
+        load_rows(first + offset, stride, quads);
+        if (order == uniform_order::TRANSPOSED) {
+            transpose_quads(quads);
+        }
+#ifdef FV_DOTS_IN_PAIRS
+        if (order == uniform_order::IN_PAIRS) {
+            pair_rows(quads);
+        }
+#endif
     }
 
     // Four bytes of each row, where twelve more follow in the block.
@@ -51,18 +62,38 @@ struct block_rows {
     }
 
     FV_INLINE f32v half(int offset) const {
+        const auto of_row = [&](int r) FV_LAMBDA { return load<uint16_t>(first + offset + r * stride); };
+#ifdef FV_NEON
+        const u16h halves = u16h(gather_four(of_row));
+#else
         u16h halves = {};
         FV_UNROLL
         for (int r = 0; r < LANES; ++r) {
-            halves[r] = load<uint16_t>(first + offset + r * stride);
+            halves[r] = of_row(r);
         }
+#endif
         return floats_of(halves);
     }
 };
 
 // Moves bit `from` of each byte to `to`, and keeps what `mask` covers.
 FV_INLINE u8v move_bits(u8v bytes, int from, int to, uint8_t mask) {
+#ifdef FV_NEON
+    const u8v     moved = from > to ? bytes >> (from - to) : bytes << (to - from);
+    const uint8_t left  = uint8_t(from > to ? 255 >> (from - to) : 255 << (to - from));
+    return left & ~mask ? moved & mask : moved;
+#else
     return u8v(from > to ? u16v(bytes) >> (from - to) : u16v(bytes) << (to - from)) & mask;
+#endif
+}
+
+// The same, into codes that have none of those bits set.
+FV_INLINE u8v with_bits(u8v codes, u8v bytes, int from, int to, uint8_t mask) {
+#ifdef FV_NEON
+    return select_bits(mask, move_bits(bytes, from, to, 255), codes);
+#else
+    return codes | move_bits(bytes, from, to, mask);
+#endif
 }
 
 FV_INLINE u8v nibbles(u8v bytes, int which) {
@@ -73,10 +104,14 @@ FV_INLINE u8v repeat_byte(u8v lanes, int which) {
     return shuffle_bytes(lanes, bytes_of_lane(which, which, which, which));
 }
 
-// `set` in each byte whose own bit of `pattern` is set in the lane's byte `which`.
-FV_INLINE u8v spread_bits(u8v lanes, int which, uint32_t pattern, uint8_t set) {
+// Adds the bit `set` to each code whose own bit of `pattern` is set in the lane's byte `which`.
+FV_INLINE u8v with_spread_bits(u8v codes, u8v lanes, int which, uint32_t pattern, uint8_t set) {
     const u8v bits = u8v(pattern + u32v{});
-    return u8v((repeat_byte(lanes, which) & bits) == bits) & set;
+#ifdef FV_NEON
+    return select_bits(set, u8v((repeat_byte(lanes, which) & bits) != 0), codes);
+#else
+    return codes | (u8v((repeat_byte(lanes, which) & bits) == bits) & set);
+#endif
 }
 
 FV_INLINE f32v byte_as_float(u8v bytes, int which) {

@@ -6,6 +6,9 @@
 #define FV_VECTOR_BYTES 16
 #include "vectors.h"
 
+// It shifts single bytes and selects bits, so formats unpack in fewer steps.
+#define FV_NEON
+
 namespace {
 
 constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
@@ -19,8 +22,21 @@ FV_INLINE u8v shuffle_bytes(u8v bytes, u8v picks) {
     return u8v(vqtbl1q_u8(uint8x16_t(bytes), uint8x16_t(picks)));
 }
 
+FV_INLINE u8v select_bits(uint8_t mask, u8v if_set, u8v if_clear) {
+    return u8v(vbslq_u8(vdupq_n_u8(mask), uint8x16_t(if_set), uint8x16_t(if_clear)));
+}
+
+// Four words, gathered in a general register. Loading into a lane would take a slot from the vector units.
+template <class F> FV_INLINE uint16x4_t gather_four(F word) {
+    return vcreate_u16(word(0) | uint64_t(word(1)) << 16 | uint64_t(word(2)) << 32 | uint64_t(word(3)) << 48);
+}
+
 template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v indices) {
-    return gather_words(table, indices);
+    uint16_t listed[2 * LANES];
+    store(listed, indices);
+    keep_in_memory(listed); // a load is cheaper than extracting a lane
+    return u16v(vcombine_u16(gather_four([&](int i) FV_LAMBDA { return table[listed[i]]; }),
+                             gather_four([&](int i) FV_LAMBDA { return table[listed[4 + i]]; })));
 }
 
 // Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.

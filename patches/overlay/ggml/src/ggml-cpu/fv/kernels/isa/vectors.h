@@ -89,28 +89,16 @@ FV_INLINE u8v bytes_of_lane(int a, int b, int c, int d) {
     return u8v(pick(a, 0) | pick(b, 1) | pick(c, 2) | pick(d, 3));
 }
 
-// One word at a time, where no shuffle reaches over so large a table.
-FV_INLINE u16v gather_words(const uint16_t * table, u16v indices) {
-    uint16_t listed[2 * LANES];
-    store(listed, indices);
-    asm("" : "+m"(listed)); // a load is cheaper than extracting a lane
-
-    u16v found = {};
-    FV_UNROLL
-    for (int i = 0; i < 2 * LANES; ++i) {
-        found[i] = table[listed[i]];
-    }
-    return found;
-}
-
 FV_INLINE u8v triple(u8v value) {
     return value + value + value;
 }
 
-// Four consecutive inputs, repeated for every row of a strip.
-FV_INLINE u8v splat_quad(const int8_t * values) {
+#ifndef FV_DOTS_BY_LANE
+// Four consecutive inputs, as `dot` takes them for every row of a strip.
+FV_INLINE u8v load_quad(const int8_t * values) {
     return u8v(load<uint32_t>(values) + u32v{});
 }
+#endif
 
 // Bits from the neighbouring byte shift in; callers mask them off.
 template <int BITS> FV_INLINE u8v shift_bytes(u8v value) {

@@ -19,8 +19,18 @@ FV_INLINE u8v shuffle_bytes(u8v bytes, u8v picks) {
     return u8v(_mm256_shuffle_epi8(__m256i(bytes), __m256i(picks)));
 }
 
+// One word at a time, since no shuffle reaches over so large a table.
 template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v indices) {
-    return gather_words(table, indices);
+    uint16_t listed[2 * LANES];
+    store(listed, indices);
+    keep_in_memory(listed); // a load is cheaper than extracting a lane
+
+    u16v found = {};
+    FV_UNROLL
+    for (int i = 0; i < 2 * LANES; ++i) {
+        found[i] = table[listed[i]];
+    }
+    return found;
 }
 
 // Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.

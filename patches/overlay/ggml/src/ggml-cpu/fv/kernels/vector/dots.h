@@ -72,11 +72,11 @@ struct byte_dots {
 
     static int32_t offset(int first_half, int second_half) { return first_half + second_half; }
 
-    static FV_INLINE sums start(int32_t offset) { return offset + i32v{}; }
-    static FV_INLINE void add(sums & to, u8v weights, u8v values) { dot(to, weights, values); }
-    static FV_INLINE i32v total(sums of) { return of; }
-    static FV_INLINE i32v multiplier(u8v bytes, int which) { return signed_byte(bytes, which); }
-    static FV_INLINE i32v times(sums of, i32v multiplier) { return of * multiplier; }
+    static FV_INLINE sums                    start(int32_t offset) { return offset + i32v{}; }
+    template <class V> static FV_INLINE void add(sums & to, u8v weights, V values) { dot(to, weights, values); }
+    static FV_INLINE i32v                    total(sums of) { return of; }
+    static FV_INLINE i32v                    multiplier(u8v bytes, int which) { return signed_byte(bytes, which); }
+    static FV_INLINE i32v                    times(sums of, i32v multiplier) { return of * multiplier; }
 
     static int32_t        input_multiplier(int value) { return value; }
     static FV_INLINE i32v add_times(i32v total, sums of, int32_t by) {

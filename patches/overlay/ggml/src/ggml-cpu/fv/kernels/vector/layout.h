@@ -41,8 +41,17 @@ struct block_layout {
             int32_t multipliers[SCALES_INPUT ? GROUPS : 1];
         };
 
-        FV_INLINE u8v at_step(size_t index) const {
-            return splat_quad(reinterpret_cast<const int8_t *>(values) + 4 * index);
+        FV_INLINE auto at_step(size_t index) const {
+            return load_quad(reinterpret_cast<const int8_t *>(values) + 4 * index);
+        }
+
+        // For a step that the compiler knows.
+        FV_INLINE void add_step(typename dots::sums & to, u8v weights, int index) const {
+#ifdef FV_DOTS_BY_LANE
+            dot_lane(to, weights, at_four_steps(index / 4 * 4), index % 4);
+#else
+            dots::add(to, weights, at_step(index));
+#endif
         }
 
         FV_INLINE u8v at_four_steps(size_t first) const { return repeat_sixteen(values + STEP_COLS * first); }
@@ -71,12 +80,12 @@ struct block_layout {
         }
 
         // These do the only rounding. Every path calls them in one order, so the batch changes no bit.
-        FV_INLINE f32v add_total(f32v sums, i32v total, const input & x) const {
-            return multiply_add(__builtin_convertvector(total, f32v), scale * x.step, sums);
+        FV_INLINE f32v add_total(f32v sums, i32v total, f32v input_step) const {
+            return multiply_add(__builtin_convertvector(total, f32v), scale * input_step, sums);
         }
 
-        FV_INLINE f32v add_minimum(f32v sums, int group, const input & x) const {
-            return multiply_add(minimums[group], splat(x.sums[group]), sums);
+        FV_INLINE f32v add_minimum(f32v sums, int group, f32v input_sum) const {
+            return multiply_add(minimums[group], input_sum, sums);
         }
     };
 };

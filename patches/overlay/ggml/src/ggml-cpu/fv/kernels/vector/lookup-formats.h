@@ -10,7 +10,11 @@ namespace {
 constexpr int MOST_SPAN_COLS = 256; // 256 * 127 fits in 16 bits
 
 FV_INLINE for_inputs<i32v> all_ones() {
-    return {{1 + i32v{}, 1 + i32v{}, 1 + i32v{}, 1 + i32v{}}};
+    for_inputs<i32v> ones;
+    for (i32v & part : ones.part) {
+        part = 1 + i32v{};
+    }
+    return ones;
 }
 
 // A row is one block.
@@ -109,13 +113,13 @@ constexpr fv_lookup STRIP_LOOKUP = {11, 1.6f, entry_bytes<strip_source>, find_st
                                     look_up<strip_source>};
 
 template <class Format, class Source = block_source<layout_of<Format>, Format::RADIX>>
-constexpr fv_lookup BLOCK_LOOKUP = {Format::RADIX == 2 ? 4 : 9, Format::RADIX == 2 ? 1.6f : 1.4f, entry_bytes<Source>,
-                                    find_block_entries<Format>, look_up<Source>};
+constexpr fv_lookup BLOCK_LOOKUP = {Format::RADIX == 2 ? 4 : 9, Format::RADIX == 2 ? SIGN_LOOKUP_GAIN : 1.4f,
+                                    entry_bytes<Source>, find_block_entries<Format>, look_up<Source>};
 
 template <class Format> constexpr const fv_lookup * lookup_of(Format) {
-    if constexpr (Format::FORMAT.has_strips) {
+    if constexpr (Format::FORMAT.has_strips && LOOKS_UP_TERNARY) {
         return &STRIP_LOOKUP<Format>;
-    } else if constexpr (Format::RADIX > 0) {
+    } else if constexpr (Format::RADIX == 2 || (Format::RADIX == 3 && LOOKS_UP_TERNARY)) {
         return &BLOCK_LOOKUP<Format>;
     } else {
         return nullptr;

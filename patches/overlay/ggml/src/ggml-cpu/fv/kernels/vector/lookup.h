@@ -25,7 +25,7 @@ static_assert(sizeof(narrow_sums) + 2 * sizeof(for_inputs<i32v>) == FV_LOOKUP_RO
 
 template <int RADIX> struct patterns {
     static constexpr int PAIRS = RADIX * RADIX, COUNT = PAIRS * PAIRS;
-    static constexpr int PASS_STEPS = RADIX == 2 ? 8 : 4; // whose tables stay in the first-level cache
+    static constexpr int PASS_STEPS = RADIX == 2 ? 16 : 4; // whose tables stay in the first-level cache
 
     // Of LANES rows in one pass: offsets into the tables, those of two steps in each lane.
     struct entries {
@@ -82,7 +82,8 @@ template <int RADIX> struct stored_entries {
         constexpr int PASS_STEPS = patterns<RADIX>::PASS_STEPS;
         FV_UNROLL
         for (int s = 0; s < STEPS; s += 2) {
-            largest = u8v(_mm256_max_epu8(__m256i(largest), _mm256_max_epu8(__m256i(steps[s]), __m256i(steps[s + 1]))));
+            largest = largest > steps[s] ? largest : steps[s];
+            largest = largest > steps[s + 1] ? largest : steps[s + 1];
             store(at(pass + s / PASS_STEPS, row)->of[s % PASS_STEPS / 2],
                   patterns<RADIX>::offsets(steps[s]) | patterns<RADIX>::offsets(steps[s + 1]) << 16);
         }
@@ -92,27 +93,7 @@ template <int RADIX> struct stored_entries {
 
 // A field of two bits may hold 3, for which no table has an entry.
 FV_INLINE bool is_ternary(u8v largest) {
-    return _mm256_movemask_epi8(__m256i(largest == 3)) == 0;
-}
-
-FV_INLINE void transpose(i32v (&rows)[LANES]) {
-    __m256i pairs[LANES], quads[LANES];
-    FV_UNROLL
-    for (int i = 0; i < LANES; i += 2) {
-        pairs[i]     = _mm256_unpacklo_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
-        pairs[i + 1] = _mm256_unpackhi_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
-    }
-    FV_UNROLL
-    for (int i = 0; i < LANES; i += 2) {
-        const int from = i / 4 * 4 + i % 4 / 2;
-        quads[i]       = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
-        quads[i + 1]   = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
-    }
-    FV_UNROLL
-    for (int i = 0; i < 4; ++i) {
-        rows[i]     = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
-        rows[i + 4] = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
-    }
+    return std::memchr(&largest, 3, WIDTH) == nullptr;
 }
 
 // The last input fills any spare lanes.
@@ -150,51 +131,72 @@ void gather_columns(const fv_matmul_task & task, size_t offset, narrow_sums * co
     }
 }
 
+constexpr int MOST_SPANS = 4; // in a pass
+
 enum pass_end { ENDS_NOTHING, ENDS_SPAN, ENDS_BLOCK };
 
 // What a pass reads for all rows, and where their sums are.
 struct lookup_pass {
     const narrow_sums * tables;
-    for_inputs<i32v>    multipliers; // in the word where a lane has that input's sum, with zero in the other
-    for_inputs<f32v>    steps;
-    bool                is_first_block;
+    for_inputs<i32v> multipliers[MOST_SPANS]; // in the word where a lane has that input's sum, with zero in the other
+    for_inputs<f32v> steps;
 
     narrow_sums *      narrow;
     for_inputs<i32v> * wide;
     for_inputs<f32v> * y;
 };
 
-template <int RADIX, bool STARTS_SPAN, pass_end END>
+template <int RADIX, int STEPS>
+FV_INLINE narrow_sums add_steps(narrow_sums sums, const narrow_sums * tables,
+                                const typename patterns<RADIX>::entries & entries, int first, int lane) {
+    FV_UNROLL
+    for (int step = first; step < first + STEPS; ++step) {
+        // Loads are the bound here, so one brings two offsets.
+        const char * entry = reinterpret_cast<const char *>(tables + step * patterns<RADIX>::COUNT) +
+                             uint16_t(entries.of[step / 2][lane] >> 16 * (step % 2));
+        FV_UNROLL
+        for (int half = 0; half < HALVES; ++half) {
+            sums.half[half] += load<i16v>(entry + half * WIDTH);
+        }
+    }
+    return sums;
+}
+
+// A pass lies within one span, or holds several whole ones. It goes on from the sums that earlier passes have left.
+template <int RADIX, int SPANS, bool HAS_NARROW, bool HAS_WIDE, pass_end END>
 void add_pass(const lookup_pass & given, const typename patterns<RADIX>::entries * entries, const float * scales,
               int first, int n_rows) {
+    constexpr int STEPS = patterns<RADIX>::PASS_STEPS / SPANS;
+
     const lookup_pass pass = given;
     for (int row = first; row < first + n_rows; row += LANES, ++entries, scales += LANES) {
         _Pragma("GCC unroll 4") for (int r = 0; r < LANES; ++r) {
-            narrow_sums sums = STARTS_SPAN ? narrow_sums{} : pass.narrow[row + r];
-            FV_UNROLL
-            for (int step = 0; step < patterns<RADIX>::PASS_STEPS; ++step) {
-                // Loads are the bound here, so one brings two offsets.
-                const char * entry = reinterpret_cast<const char *>(pass.tables + step * patterns<RADIX>::COUNT) +
-                                     uint16_t(entries->of[step / 2][r] >> 16 * (step % 2));
+            narrow_sums sums = HAS_NARROW ? pass.narrow[row + r] : narrow_sums{};
+            if constexpr (END == ENDS_NOTHING) {
+                sums = add_steps<RADIX, STEPS>(sums, pass.tables, *entries, 0, r);
                 FV_UNROLL
                 for (int half = 0; half < HALVES; ++half) {
-                    sums.half[half] += load<i16v>(entry + half * WIDTH);
+                    pass.narrow[row + r].half[half] = sums.half[half];
+                }
+                continue;
+            }
+            i32v totals[2 * HALVES];
+            FV_UNROLL
+            for (int span = 0; span < SPANS; ++span) {
+                sums = add_steps<RADIX, STEPS>(span ? narrow_sums{} : sums, pass.tables, *entries, span * STEPS, r);
+                FV_UNROLL
+                for (int i = 0; i < 2 * HALVES; ++i) {
+                    const i32v before = span ? totals[i] : HAS_WIDE ? pass.wide[row + r].part[i] : i32v{};
+                    totals[i]         = before + multiply_words(sums.half[i / 2], i16v(pass.multipliers[span].part[i]));
                 }
             }
             FV_UNROLL
             for (int i = 0; i < 2 * HALVES; ++i) {
-                if constexpr (END == ENDS_NOTHING) {
-                    pass.narrow[row + r].half[i / 2] = sums.half[i / 2];
+                if constexpr (END == ENDS_SPAN) {
+                    pass.wide[row + r].part[i] = totals[i];
                 } else {
-                    i32v &     wide  = pass.wide[row + r].part[i];
-                    const i32v total = wide + multiply_words(sums.half[i / 2], i16v(pass.multipliers.part[i]));
-
-                    wide = END == ENDS_SPAN ? total : i32v{};
-                    if constexpr (END == ENDS_BLOCK) {
-                        f32v & y = pass.y[row + r].part[i];
-                        y        = multiply_add(__builtin_convertvector(total, f32v), scales[r] * pass.steps.part[i],
-                                                pass.is_first_block ? f32v{} : y);
-                    }
+                    f32v & y = pass.y[row + r].part[i];
+                    y = multiply_add(__builtin_convertvector(totals[i], f32v), scales[r] * pass.steps.part[i], y);
                 }
             }
         }
@@ -220,10 +222,13 @@ void store_rows(const for_inputs<f32v> * sums, const fv_lookup_rows & rows, int 
     }
 }
 
-template <int RADIX, bool STARTS_SPAN> constexpr auto pass_adder(pass_end end) {
-    return end == ENDS_NOTHING ? add_pass<RADIX, STARTS_SPAN, ENDS_NOTHING>
-           : end == ENDS_SPAN  ? add_pass<RADIX, STARTS_SPAN, ENDS_SPAN>
-                               : add_pass<RADIX, STARTS_SPAN, ENDS_BLOCK>;
+template <int RADIX, int SPANS, bool HAS_NARROW> constexpr auto pass_adder(bool has_wide, pass_end end) {
+    constexpr auto ends_span  = add_pass<RADIX, SPANS, HAS_NARROW, false, ENDS_SPAN>;
+    constexpr auto ends_block = add_pass<RADIX, SPANS, HAS_NARROW, false, ENDS_BLOCK>;
+    return end == ENDS_NOTHING ? add_pass<RADIX, SPANS, HAS_NARROW, false, ENDS_NOTHING>
+           : end == ENDS_SPAN  ? has_wide ? add_pass<RADIX, SPANS, HAS_NARROW, true, ENDS_SPAN> : ends_span
+           : has_wide          ? add_pass<RADIX, SPANS, HAS_NARROW, true, ENDS_BLOCK>
+                               : ends_block;
 }
 
 // Makes the tables of the pass that starts at that column of a block.
@@ -240,6 +245,7 @@ void fill_tables(const fv_matmul_task & task, int block, int col, narrow_sums * 
 
 template <class Source> void look_up(const fv_matmul_task * task, const fv_lookup_rows * parts, int n_parts) {
     constexpr int RADIX = Source::RADIX, PASS_COLS = 4 * patterns<RADIX>::PASS_STEPS;
+    constexpr int SPANS = (PASS_COLS - 1) / Source::SPAN_COLS + 1;
 
     const auto each_part = [&](auto use) FV_LAMBDA {
         for (int i = 0, first = 0; i < n_parts; first += parts[i++].count) {
@@ -250,27 +256,30 @@ template <class Source> void look_up(const fv_matmul_task * task, const fv_looku
     each_part([&](const fv_lookup_rows & rows, int) { n_rows += rows.count; });
 
     narrow_sums columns[Source::MIXED_COLS], tables[patterns<RADIX>::PASS_STEPS * patterns<RADIX>::COUNT];
-    lookup_pass pass = {tables, {}, {}, true, static_cast<narrow_sums *>(task->scratch), nullptr, nullptr};
+    lookup_pass pass = {tables, {}, {}, static_cast<narrow_sums *>(task->scratch), nullptr, nullptr};
     pass.wide        = reinterpret_cast<for_inputs<i32v> *>(pass.narrow + n_rows);
     pass.y           = reinterpret_cast<for_inputs<f32v> *>(pass.wide + n_rows);
-    std::memset(pass.wide, 0, n_rows * sizeof *pass.wide);
+    std::memset(pass.y, 0, n_rows * sizeof *pass.y);
 
     const int block_cols = Source::block_cols(task->n_cols), cols = Source::all_cols(task->n_cols);
     for (int at = 0; at < cols; at += PASS_COLS) {
         const int      block = at / block_cols, col = at % block_cols, next = col + PASS_COLS;
         const pass_end end = next == block_cols ? ENDS_BLOCK : next % Source::SPAN_COLS == 0 ? ENDS_SPAN : ENDS_NOTHING;
         fill_tables<Source>(*task, block, col, columns, tables);
-        if (end != ENDS_NOTHING) {
-            pass.multipliers = Source::multipliers(*task, block, col / Source::SPAN_COLS);
+        for (int span = 0; end != ENDS_NOTHING && span < SPANS; ++span) {
+            for_inputs<i32v> & own = pass.multipliers[span];
+
+            own = Source::multipliers(*task, block, col / Source::SPAN_COLS + span);
             for (int i = 0; i < 2 * HALVES; ++i) {
-                pass.multipliers.part[i] = (pass.multipliers.part[i] & 0xffff) << 16 * (i % 2);
+                own.part[i] = (own.part[i] & 0xffff) << 16 * (i % 2);
             }
         }
         if (end == ENDS_BLOCK) {
-            pass.steps          = gather_lanes<f32v>(*task, Source::step_at_block(block));
-            pass.is_first_block = block == 0;
+            pass.steps = gather_lanes<f32v>(*task, Source::step_at_block(block));
         }
-        const auto add = col % Source::SPAN_COLS == 0 ? pass_adder<RADIX, true>(end) : pass_adder<RADIX, false>(end);
+        const bool has_wide = col >= Source::SPAN_COLS;
+        const auto add      = col % Source::SPAN_COLS ? pass_adder<RADIX, SPANS, true>(has_wide, end)
+                                                      : pass_adder<RADIX, SPANS, false>(has_wide, end);
         each_part([&](const fv_lookup_rows & rows, int first) {
             const stored_entries<RADIX> stored = {rows.entries, cols};
             add(pass, stored.at(at / PASS_COLS, rows.first), stored.scales(block, rows.first), first, rows.count);

@@ -90,7 +90,7 @@ FV_INLINE void strip_dot(const uint8_t * block, const strip_inputs & x, float sc
             Format::template each_quad<MASKED>(block, [&](int quad, int part, u8v digits) FV_LAMBDA {
                 FV_UNROLL
                 for (int t = 0; t < INPUTS; ++t) {
-                    dot(acc[t][part][quad % CHAINS], digits, splat_quad(x.values(t) + col + quad * 4));
+                    dot(acc[t][part][quad % CHAINS], digits, load_quad(x.values(t) + col + quad * 4));
                 }
             });
         }
@@ -117,7 +117,7 @@ FV_INLINE void fraction_strip_dot(const uint8_t * block, const strip_inputs & x,
     for (int col = 0; col < x.cols; col += STRIP_COLS, block += STRIP_BLOCK_BYTES<Format>) {
         prefetch_block(block);
         Format::template each_fraction<0>(block, [&](int quad, int part, u8v fraction) FV_LAMBDA {
-            const u8v values = splat_quad(x.values(0) + col + quad * 4);
+            const auto values = load_quad(x.values(0) + col + quad * 4);
             dot(before[part][quad % CHAINS], fraction, values);
             dot(after[part][quad % CHAINS], triple(fraction), values);
         });
@@ -178,7 +178,7 @@ FV_INLINE void digit_span(const uint8_t * digits, const strip_inputs & x, size_t
         }
         FV_UNROLL
         for (int t = 0; t < INPUTS; ++t) {
-            const u8v values = splat_quad(x.values(t) + col);
+            const auto values = load_quad(x.values(t) + col);
             FV_UNROLL
             for (int v = 0; v < VECTORS; ++v) {
                 dot(acc[t][v], weights[v], values);

@@ -13,7 +13,9 @@ import pytest
 from frozen_vocab import inspect, read_tensor
 from frozen_vocab.benchmark.qwen import write_qwen
 from frozen_vocab.formats.gguf_file import GgufFile
+from frozen_vocab.runtime.probe import Probe
 from frozen_vocab.runtime.server import serving
+from support import real
 from support.agreement import llama_logits, random_tokens
 from support.commands import FV, fv, run
 from support.indexed import divergences
@@ -76,6 +78,21 @@ def test_outliers(qwen, with_ggml, tmp_path, kind):
     wanted = with_ggml(floats, IDS)
     found, allowed = divergences(llama_logits(ours, IDS), wanted), divergences(with_ggml(stocks, IDS), wanted)
     assert 0 < found.mean() <= 1.25 * allowed.mean()
+
+
+@pytest.mark.slow
+def test_a_real_models_outliers(tools, with_ggml, tmp_path):
+    """Gemma's layers are rounded to Q1_0, and those weights at f32 are the reference."""
+    model, floats = tmp_path / "rounded.gguf", tmp_path / "floats.gguf"
+    requantize = [tools / "llama-quantize", "--allow-requantize", "--pure", "--token-embedding-type", "q8_0"]
+    run(*requantize, real.gemma_gguf(), model, "Q1_0")
+    run(*requantize, "--tensor-type", "token_embd=q8_0", model, floats, "F32")
+    with Probe(model) as probe:
+        ids = probe.encode(real.held_out_texts()["English"].read_text("utf-8")[:2000], as_prompt=True)[:192]
+    wanted = with_ggml(floats, ids)
+    found, stocks = (divergences(logits(model, ids), wanted).mean() for logits in (llama_logits, with_ggml))
+    floats.unlink()
+    assert 0 < found <= 1.25 * stocks
 
 
 @pytest.mark.parametrize("kind", [*LOW_BITS, "Q8_0", "Q4_K_M", "MXFP4", "IQ3_S"])
@@ -142,10 +159,10 @@ def test_inspect_names_the_types_that_ggml_keeps_and_why(qwen, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("kind", LOW_BITS)
-def test_looking_up_a_large_batch_gives_the_same_bits(tools, tmp_path, monkeypatch, kind):
-    """Only AVX2 looks sums up, and only for so many rows."""
-    monkeypatch.setenv("FV_KERNEL", "avx2" if "avx2" in native_variants(tools) else "")
+@pytest.mark.parametrize(("kind", "kernel"), [*((kind, "avx2") for kind in LOW_BITS), ("Q1_0", "avx512vnni")])
+def test_looking_up_a_large_batch_gives_the_same_bits(tools, tmp_path, monkeypatch, kind, kernel):
+    """Sums are looked up only for so many rows, and ternary ones only on AVX2."""
+    monkeypatch.setenv("FV_KERNEL", kernel if kernel in native_variants(tools) else "")
     write_qwen(model := tmp_path / "wide.gguf", replace(BONSAI, feed_forward=2048), KINDS[kind])
     assert np.array_equal(llama_logits(model, IDS[:128], batch=128, threads=2), llama_logits(model, IDS[:128], batch=8))
 

@@ -67,15 +67,16 @@ def test_every_architecture(architectures, monkeypatch):
         with Probe(model, context=256, **options) as probe:
             return np.stack(list(probe.logits(random_tokens(24, probe.vocabulary_size))))
 
+    def is_as_close_to_f32(model, found, stocks):
+        """Where the 16-bit cache alone moves ggml's logits by more than the limit, as it does on Gemma 4."""
+        exact = logits(model, "ggml", threads=1, options=["--cache-type", "f32", "--flash-attn", "0"])
+        return nmse(stocks, exact) > 1e-8 and nmse(found, exact) <= 1.25 * nmse(stocks, exact)
+
     models, faults = architectures, []
     for model in models:
         try:
             wanted, found = logits(model, "ggml", threads=1), logits(model, "", threads=3)
-            # ggml can be no closer a reference than it is to itself, and on Gemma 4 that is 2.5e-8.
-            if not (
-                nmse(found, wanted) <= 1e-8
-                or nmse(found, wanted) <= 4 * nmse(logits(model, "ggml", threads=1, batch=1), wanted) <= 1e-6
-            ):
+            if not (nmse(found, wanted) <= 1e-8 or is_as_close_to_f32(model, found, wanted)):
                 faults.append(f"{model.stem} differs from ggml")
             if not model.stem.startswith(NOT_CAUSAL + OWN_ATTENTION) and not np.array_equal(
                 found, logits(model, "", batch=1, threads=1)

@@ -16,6 +16,7 @@ class Settings:
     model: str
     draft: str
     draft_kinds: str
+    chooses_drafts: str
     index: str
     draft_index: str
     wants_mmproj: str

@@ -54,6 +54,10 @@ class Launch:
             return
         if makes_index:
             make_index_if_needed(line.tool.parent, self.model, settings.index, is_draft=False)
+        if settings.chooses_drafts:
+            with contextlib.suppress(FrozenVocabError):  # the model runs without it, as when offline
+                if head := self._found.companion("mtp"):
+                    self.environment["FV_DRAFT_HEAD"] = str(fetch_found(head))
         if line.tool.name == "llama-completion":
             return
         if settings.wants_mmproj and (mmproj := self._found.companion("mmproj")):

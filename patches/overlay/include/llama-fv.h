@@ -47,6 +47,9 @@ struct llama_fv_index_info {
 // The texts last as long as the model. One that was loaded with no_alloc tries only an index that was chosen.
 LLAMA_API struct llama_fv_index_info llama_fv_model_index_info(const struct llama_model * model);
 
+// Whether a multi-token head was loaded. Some architectures have one in their files, and no graph for it.
+LLAMA_API bool llama_fv_model_has_draft_head(const struct llama_model * model);
+
 // A context uses its model's index unless it is told not to.
 LLAMA_API void llama_fv_set_use_index(struct llama_context * ctx, bool use);
 

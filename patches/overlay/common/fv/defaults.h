@@ -167,6 +167,11 @@ class fv_defaults {
         if (!draft.mparams.path.empty() && draft.mparams.hf_repo.empty()) {
             set("--spec-type", types, {kind_of_draft(draft.mparams.path)});
         }
+        params.fv_chooses_drafts = !given.count("--spec-type");
+        // A head's third token is right too seldom to pay on a CPU, and a hybrid keeps a state for each.
+        if (params.fv_chooses_drafts && draft.mparams.empty()) {
+            set("--spec-draft-n-max", draft.n_max, 2);
+        }
         // Checking four drafted tokens takes under twice a token's time, so only likely ones are worth drafting.
         if (std::count(types.begin(), types.end(), COMMON_SPECULATIVE_TYPE_DRAFT_SIMPLE)) {
             set("--spec-draft-n-max", draft.n_max, 4);

@@ -11,14 +11,17 @@ class fv_lookup_drafter {
   public:
     static constexpr int MOST_TOKENS = 15; // with the token before them, as many rows as an index serves
 
-    fv_lookup_drafter() {
+    // A longer draft than `free_drafts` cannot be taken back in part, so its right tokens are then decoded again.
+    explicit fv_lookup_drafter(int free_drafts = MOST_TOKENS) : free_drafts(free_drafts) {
         for (int n = 0; n <= MOST_TOKENS; ++n) {
             costs[n] = usual_cost(n);
         }
     }
 
-    // Call this once for each pass of the model. `text` ends in the token that is about to be decoded.
-    std::vector<int32_t> draft(const std::vector<int32_t> & text, int most, int64_t now) {
+    // Call this once for each pass of the model. `text` ends in the token that is about to be decoded. A draft must
+    // promise more than `other_gain`, and stops before a token that ends the answer.
+    template <class F>
+    std::vector<int32_t> draft(const std::vector<int32_t> & text, int most, float other_gain, F is_end, int64_t now) {
         learn(text, now);
 
         const auto [follows, length] = longest_match(text);
@@ -26,14 +29,20 @@ class fv_lookup_drafter {
         for (size_t at = follows; length > 0 && guess.size() <= MOST_TOKENS; ++at) {
             guess.push_back(at < text.size() ? text[at] : guess[at - text.size()]);
         }
-        matched   = length;
-        n_drafted = best_count(std::min({most, MOST_TOKENS, int(guess.size())}));
+        matched          = length;
+        const int usable = int(std::find_if(guess.begin(), guess.end(), is_end) - guess.begin());
+
+        n_drafted = best_count(std::min({most, MOST_TOKENS, usable}), std::max(other_gain, LEAST_GAIN));
+        is_timed  = true;
         n_text    = text.size();
         started   = now;
         return {guess.begin(), guess.begin() + n_drafted};
     }
 
-    // For a pass that was shared with other work, and so says nothing of the cost.
+    // For a pass that also checks another draft, and so says nothing of the cost.
+    void ignore_time() { is_timed = false; }
+
+    // For a pass that `draft` was not called for.
     void skip() { n_text = 0; }
 
   private:
@@ -51,7 +60,10 @@ class fv_lookup_drafter {
     std::array<float, MOST_TOKENS + 1> costs; // of a pass with so many drafted tokens, over one with none
     float                              plain_time = 0;
 
+    int free_drafts;
+
     std::vector<int32_t> guess;
+    bool                 is_timed = false;
     int                  matched = 0, n_drafted = 0;
     size_t               n_text  = 0;
     int64_t              started = 0;
@@ -79,20 +91,27 @@ class fv_lookup_drafter {
 
     // A guess is marked whether or not it was drafted.
     void learn(const std::vector<int32_t> & text, int64_t now) {
-        if (n_text == 0 || text.size() <= n_text || text.size() > n_text + n_drafted + 1) {
+        if (n_text == 0 || text.size() <= n_text || text.size() > n_text + MOST_TOKENS + 1) {
             return;
         }
+        bool was_replayed = false;
         for (size_t i = 0; i < std::min(guess.size(), text.size() - n_text); ++i) {
             record &   own      = record_of(matched + int(i));
             const bool is_right = guess[i] == text[n_text + i];
             own                 = {own.right * MEMORY + is_right, own.tried * MEMORY + 1};
             if (!is_right) {
+                was_replayed = int(i) < n_drafted && n_drafted > free_drafts;
                 break;
             }
         }
+        if (is_timed && !was_replayed && text.size() <= n_text + n_drafted + 1) {
+            learn_cost(float(now - started));
+        }
+    }
+
+    void learn_cost(float taken) {
         // A pause of the machine's must not count in full, and a size that is out of use must get another chance.
         const auto blend = [](float & known, float found) { known += 0.4f * (std::min(found, 1.5f * known) - known); };
-        const auto taken = float(now - started);
         if (n_drafted > 0) {
             blend(costs[n_drafted], std::max(taken / plain_time, 1.0f));
         } else if (plain_time > 0) {
@@ -105,14 +124,18 @@ class fv_lookup_drafter {
         }
     }
 
-    int best_count(int most) {
-        int   best = 0;
-        float gain = LEAST_GAIN, chance = 1, tokens = 1;
+    int best_count(int most, float gain) {
+        int   best   = 0;
+        float chance = 1, tokens = 1, replays_cost = 0; // a replay also gives one more token
         for (int n = 1; plain_time > 0 && n <= most; ++n) {
             const record & own = record_of(matched + n - 1);
+            replays_cost += chance * (1 - own.right / own.tried) * costs[n];
             tokens += chance *= own.right / own.tried;
-            if (tokens / costs[n] > gain) {
-                gain = tokens / costs[best = n];
+
+            const float found = n > free_drafts ? (tokens + 1 - chance) / (costs[n] + replays_cost) : tokens / costs[n];
+            if (found > gain) {
+                gain = found;
+                best = n;
             }
         }
         return best;

@@ -7,6 +7,8 @@
 #include "tensor-hash.h"
 #include "weights.h"
 
+#include <algorithm>
+
 namespace {
 
 const ggml_fv_cpu * cpu_backend() {
@@ -53,6 +55,12 @@ void llama_fv_model_weights(const llama_model * model, llama_fv_weights_callback
                 data);
         }
     }
+}
+
+bool llama_fv_model_has_draft_head(const llama_model * model) {
+    const auto is_of_head = [](const auto & named) { return named.first.find("nextn.eh_proj") != std::string::npos; };
+    return model->arch == LLM_ARCH_GEMMA4_ASSISTANT ||
+           std::any_of(model->tensors_by_name.begin(), model->tensors_by_name.end(), is_of_head);
 }
 
 const char * llama_fv_model_index_path(const llama_model * model) {

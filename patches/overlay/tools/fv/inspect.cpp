@@ -1,7 +1,7 @@
 // Prints what a model would get, as JSON, without loading its weights. It takes llama-server's options.
 #include "arg.h"
+#include "fv/draft-head.h"
 #include "fv/report.h"
-#include "llama-cpp.h"
 #include "log.h"
 
 #include <cstdio>
@@ -15,13 +15,11 @@ int main(int argc, char ** argv) {
     }
     llama_backend_init();
 
-    llama_model_params options = common_model_params_to_llama(params);
-    options.no_alloc           = true;
-    options.load_mode          = LLAMA_LOAD_MODE_NONE;
+    fv_take_draft_head(params, 1);
 
     const std::string variable = common_get_env("FV_INDEX");
     const std::string index    = !params.code_index.empty() ? params.code_index : !variable.empty() ? variable : "auto";
-    const llama_model_ptr model(common_model_load(params.model.get_paths(), options, index));
+    const llama_model_ptr model = fv_load_without_weights(params, index);
     if (!model) {
         return 1;
     }

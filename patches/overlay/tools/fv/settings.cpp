@@ -115,6 +115,7 @@ void describe_settings(const common_params & params) {
     write("model", params.model.path == UNSET ? "" : params.model.path);
     write("draft", params.speculative.draft.mparams.path);
     write("draft_kinds", common_speculative_type_name_str(params.speculative.types));
+    write_if("chooses_drafts", params.speculative.types.size() == 1 && !params.speculative.has_dft());
     write("index", params.code_index);
     write("draft_index", params.speculative.draft.code_index == "auto" ? "" : params.speculative.draft.code_index);
     write_if("wants_mmproj", !params.no_mmproj && params.mmproj.empty());

@@ -2,34 +2,14 @@
 // to another.
 #pragma once
 
-#include "../../../ggml/src/ggml-usable-memory.h"
 #include "../server-task.h"
 #include "common.h"
-#include "fit.h"
+#include "fv/draft-head.h"
 #include "speculative.h"
 
 #include <algorithm>
 
 constexpr int FV_CLIENTS = 8;
-
-// The bytes of a model, and those that grow with its context.
-struct fv_memory_needs {
-    int64_t  weights     = 0;
-    int64_t  context     = 0;
-    uint32_t n_ctx_train = 0;
-    bool     uses_device = false;
-
-    void add(common_params params) {
-        const llama_model_params   model    = common_model_params_to_llama(params);
-        const llama_context_params settings = common_context_params_to_llama(params);
-        for (const auto & row : common_fit_measure(params.model.get_paths(), &model, &settings, &n_ctx_train, nullptr,
-                                                   GGML_LOG_LEVEL_ERROR)) {
-            weights += row.model;
-            context += row.context + row.compute;
-            uses_device |= row.kind == common_memory_breakdown_row::DEVICE;
-        }
-    }
-};
 
 // How many whole contexts to make room for, or 0 if not even one fits. Past the first, they take at most half of the
 // memory that is left, since the machine has other work.
@@ -38,7 +18,9 @@ inline int fv_contexts_that_fit(const common_params & params, uint32_t & n_ctx_t
     try {
         needs.add(params);
         n_ctx_train = needs.n_ctx_train;
-        if (params.speculative.has_dft()) {
+        if (params.fv_takes_head) {
+            needs.add_head(params);
+        } else if (params.speculative.has_dft()) {
             common_params draft = common_base_params_to_speculative(params);
             draft.n_ctx         = int32_t(n_ctx_train);
             needs.add(draft);
@@ -46,10 +28,7 @@ inline int fv_contexts_that_fit(const common_params & params, uint32_t & n_ctx_t
     } catch (const std::exception &) {
         return 0; // loading will say why
     }
-    size_t free = 0, total = 0;
-    ggml_backend_dev_memory(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU), &free, &total);
-    const int64_t room  = std::min(int64_t(total) - int64_t(params.fit_params_target[0]), ggml_usable_memory());
-    const int64_t spare = room - needs.weights - needs.context;
+    const int64_t spare = needs.spare(params);
     if (spare < 0 || needs.uses_device) {
         return 0;
     }

@@ -64,7 +64,7 @@ if is_whole:
 else:
     base = models.setdefault("Q4_K_M", Path(source))
 add("Q4_K_M with an index", with_index)
-for kind in ("Q5_0", "Q4_0"):
+for kind in ["Q6_K"] * (GgufFile(base).value("embedding_length") % 256 == 0) + ["Q5_0", "Q4_0"]:
     add(f"{kind} vocabulary", partial(with_plain_vocabulary, kind))
 for bits in (4.5, 3.5):
     add(f"Frozen at {bits} bits", partial(frozen_vocab.freeze, base, weight_bits=bits))

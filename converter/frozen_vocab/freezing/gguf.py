@@ -81,6 +81,7 @@ def freeze_gguf(shards: Sequence[GgufFile], named: StrPath, settings: Settings, 
             }
             keys = {residuals.VERSION_KEY: residuals.VERSION, residuals.FEWEST_ROWS_KEY: usual["fewest_rows"]}
             write_copy(temporary, shards, replaced, keys, stages.begin("Writing", 10))
+            del replaced, states  # the checks need the room
         if has_head:
             _settle_rows(Sampler(temporary, tools, settings.threads), usual["fewest_rows"], stages)
         frozen = judge("frozen", temporary, sampler, settings.seed + 1, fresh_text, stages.begin("Checking", 10))

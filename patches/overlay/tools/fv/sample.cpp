@@ -145,14 +145,21 @@ double speed_over(llama_model * model, llama_model * other, int threads, const s
 }
 
 void compare(llama_model * model, llama_model * other, int threads, int count, const openings & from) {
-    const auto first  = new_context(model, context_params(STATE_TEXTS, threads));
-    const auto second = new_context(other, context_params(STATE_TEXTS, threads));
+    // Both models are in memory, and each holds every text's logits twice.
+    const bool is_huge = llama_vocab_n_tokens(llama_model_get_vocab(model)) > 1 << 20;
+    const auto params  = context_params(is_huge ? STATE_TEXTS / 4 : STATE_TEXTS, threads);
+
+    auto first = new_context(model, params), second = new_context(other, params);
+    llama_fv_set_use_index(first.get(), false);
+    llama_fv_set_use_index(second.get(), false);
 
     agreement  total;
     const auto texts =
         write_texts({first.get(), second.get()}, count, from, [&](int text, const distribution & wanted) {
             total.add(wanted, {llama_get_logits_ith(second.get(), text), int(wanted.weights.size())});
         });
+    first.reset();
+    second.reset();
     total.print_with("speed", speed_over(model, other, threads, texts[1]));
 }
 

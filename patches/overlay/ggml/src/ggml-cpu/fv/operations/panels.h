@@ -66,9 +66,12 @@ class panels {
         return found;
     }
 
-    // A few inputs wait on memory, and take tasks so small that other threads can help.
+    // A few inputs wait on memory, and take tasks so small that other threads can help, if not so small that
+    // setting them up shows.
     int strips_for_few_inputs(int n_threads) const {
-        return std::clamp(output_strips / n_threads / 16, 1, TASK_STRIPS);
+        const size_t strip_bytes  = step.products[0].weights->nb[1] * FV_STRIP_ROWS * matrices_per_output;
+        const int    fewest_tasks = strip_bytes < 8192 ? 4 : 16;
+        return std::clamp(output_strips / n_threads / fewest_tasks, 1, TASK_STRIPS);
     }
 
     // The largest tasks that leave no thread much more than its share.

@@ -21,7 +21,9 @@ template <class Format, int VECTORS> using tile_of = group_tile<Format, VECTORS>
 #endif
 
 // VECTORS times LANES rows, from row `first`.
-template <class Format, int VECTORS> void multiply_panel(const fv_matmul_task & task, int first) {
+template <class Format, int VECTORS> void multiply_panel(const fv_matmul_task & given, int first) {
+    const fv_matmul_task task = given;
+
     using layout   = layout_of<Format>;
     using tile     = tile_of<Format, VECTORS>;
     using unpacked = typename tile::unpacked;
@@ -66,7 +68,7 @@ template <class Format, int VECTORS> void multiply_panel(const fv_matmul_task & 
 }
 
 template <class Format> void multiply_blocks(const fv_matmul_task * given) {
-    const fv_matmul_task task = *given;
+    const fv_matmul_task & task = *given;
     // Past so many, the sums of a block no longer fit the registers.
     constexpr int DIRECT = Format::FORMAT.block_cols == 32 ? 4 : 2;
     if (task.n_inputs <= DIRECT) {

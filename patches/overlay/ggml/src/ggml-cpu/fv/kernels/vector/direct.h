@@ -123,7 +123,10 @@ struct direct_plan<Format, 1,
 };
 #endif
 
-template <class Format, int INPUTS> FV_OUT_OF_LINE void multiply_directly(const fv_matmul_task task) {
+// Passing the task by value would read its fresh fields in wide loads, which wait until the last task has ended.
+template <class Format, int INPUTS> FV_OUT_OF_LINE void multiply_directly(const fv_matmul_task & given) {
+    const fv_matmul_task task = given;
+
     using layout = layout_of<Format>;
     using input  = typename layout::input;
 

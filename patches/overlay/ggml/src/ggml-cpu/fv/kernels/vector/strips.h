@@ -33,6 +33,10 @@ struct strip_inputs {
     FV_INLINE strip_inputs from(int t) const { return {first + t * stride, stride, cols}; }
 };
 
+FV_INLINE strip_inputs inputs_of(const fv_matmul_task & task) {
+    return {task.inputs, task.input_stride, padded_cols(task.n_cols)};
+}
+
 size_t row_input_bytes(int n_cols) {
     return FV_LINE + padded_cols(n_cols);
 }
@@ -136,7 +140,9 @@ FV_INLINE void fraction_strip_dot(const uint8_t * block, const strip_inputs & x,
 // Inputs past what the registers hold read the strip again, from the cache.
 constexpr int DIRECT_INPUTS = 8, ONE_PASS_INPUTS = PARTS == 1 ? DIRECT_INPUTS : DIRECT_INPUTS / 2;
 
-template <class Format> FV_OUT_OF_LINE void dot_strips(const fv_matmul_task task, const strip_inputs all) {
+template <class Format> FV_OUT_OF_LINE void dot_strips(const fv_matmul_task & given) {
+    const fv_matmul_task task = given;
+    const strip_inputs   all  = inputs_of(task);
     for (int r = 0; r < task.n_rows; r += FV_STRIP_ROWS) {
         const uint8_t * block = task.rows + r * task.row_stride;
         for (int t = 0; t < task.n_inputs; t += ONE_PASS_INPUTS) {
@@ -223,11 +229,11 @@ size_t digit_bytes(int n_cols) {
 }
 
 template <class Format> void multiply_strips(const fv_matmul_task * task) {
-    const strip_inputs all = {task->inputs, task->input_stride, padded_cols(task->n_cols)};
     // The digits of fractions cost too much to extract twice.
     if (task->n_inputs <= (Format::HAS_FRACTIONS ? ONE_PASS_INPUTS : DIRECT_INPUTS)) {
-        return dot_strips<Format>(*task, all);
+        return dot_strips<Format>(*task);
     }
+    const strip_inputs all = inputs_of(*task);
     for (int r = 0; r < task->n_rows;) {
         const int n_strips = task->n_rows - r >= TILE_STRIPS * FV_STRIP_ROWS ? TILE_STRIPS : 1;
         unpack_strips<Format>(task->rows + r * task->row_stride, n_strips * all.cols / STRIP_COLS,

@@ -73,6 +73,8 @@ class fv_defaults {
             set("--verbosity", params.verbosity, int32_t(LOG_LEVEL_WARN));
             common_log_set_verbosity_thold(params.verbosity);
         }
+        set("--warmup", params.warmup, false); // the prompt comes next, and would only wait for it
+
         const bool has_template = model.has("tokenizer.chat_template") || !params.chat_template.empty();
         const bool takes_turns  = fv_takes_turns(params);
         if (!takes_turns) {

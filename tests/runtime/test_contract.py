@@ -159,10 +159,10 @@ def test_inspect_names_the_types_that_ggml_keeps_and_why(qwen, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("kind", "kernel"), [*((kind, "avx2") for kind in LOW_BITS), ("Q1_0", "avx512vnni")])
-def test_looking_up_a_large_batch_gives_the_same_bits(tools, tmp_path, monkeypatch, kind, kernel):
-    """Sums are looked up only for so many rows, and ternary ones only on AVX2."""
-    monkeypatch.setenv("FV_KERNEL", kernel if kernel in native_variants(tools) else "")
+@pytest.mark.parametrize("kind", LOW_BITS)
+def test_looking_up_a_large_batch_gives_the_same_bits(tools, tmp_path, monkeypatch, kind):
+    """Only AVX2 looks sums up, and only for so many rows."""
+    monkeypatch.setenv("FV_KERNEL", "avx2" if "avx2" in native_variants(tools) else "")
     write_qwen(model := tmp_path / "wide.gguf", replace(BONSAI, feed_forward=2048), KINDS[kind])
     assert np.array_equal(llama_logits(model, IDS[:128], batch=128, threads=2), llama_logits(model, IDS[:128], batch=8))
 

@@ -20,7 +20,6 @@ struct float_format {};
 // one, and each_quad(block, use) calls use(quad, part, digits) for each four columns.
 struct strip_format {
     static constexpr int  STRIP_COLS    = 64;
-    static constexpr int  RADIX         = 3;
     static constexpr bool HAS_FRACTIONS = false;
 };
 

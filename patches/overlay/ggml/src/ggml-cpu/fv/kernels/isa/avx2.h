@@ -15,9 +15,6 @@ constexpr bool DOT_TAKES_ANY_BYTE = false;
 constexpr int  TILE_STRIPS        = 1;
 constexpr int  TILE_INPUTS        = 5;
 
-constexpr bool  LOOKS_UP_TERNARY = true;
-constexpr float SIGN_LOOKUP_GAIN = 1.8f; // over multiplying, the tables aside
-
 using accumulator = u16v;
 
 FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {

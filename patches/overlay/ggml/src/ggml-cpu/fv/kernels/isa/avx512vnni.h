@@ -3,7 +3,6 @@
 
 #include "x86-512.h"
 
-#define FV_LOOKS_UP_SUMS
 #define FV_SHUFFLES_WORDS
 
 namespace {
@@ -13,9 +12,6 @@ constexpr bool DOT_IS_NARROW      = false;
 constexpr bool DOT_TAKES_ANY_BYTE = true;
 constexpr int  TILE_STRIPS        = 4;
 constexpr int  TILE_INPUTS        = 6;
-
-constexpr bool  LOOKS_UP_TERNARY = false; // its larger tables are no quicker than the dot product
-constexpr float SIGN_LOOKUP_GAIN = 1.45f; // over multiplying, the tables aside
 
 using accumulator = i32v;
 
@@ -27,29 +23,6 @@ FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
 // total + a * b, where a fits 16 bits and b is positive and does too.
 FV_INLINE i32v add_short_product(i32v total, i32v a, i32v b) {
     return i32v(_mm512_dpwssd_epi32(__m512i(total), __m512i(a), __m512i(b)));
-}
-
-// Each lane's two products, added.
-FV_INLINE i32v multiply_words(i16v a, i16v b) {
-    return i32v(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-}
-
-// Lane j of row i changes places with lane i of row j.
-FV_INLINE void transpose(i32v (&rows)[LANES]) {
-    FV_UNROLL
-    for (int distance = 1; distance < LANES; distance *= 2) {
-        const i32v lanes = lane_numbers(), is_upper = (lanes & distance) != 0;
-        const i32v first = lanes + (is_upper & (LANES - distance)), second = first + distance;
-        FV_UNROLL
-        for (int i = 0; i < LANES; ++i) {
-            if (!(i & distance)) {
-                const __m512i a = __m512i(rows[i]), b = __m512i(rows[i + distance]);
-
-                rows[i]            = i32v(_mm512_permutex2var_epi32(a, __m512i(first), b));
-                rows[i + distance] = i32v(_mm512_permutex2var_epi32(a, __m512i(second), b));
-            }
-        }
-    }
 }
 
 FV_INLINE i32v widen(accumulator sums) {

@@ -29,7 +29,9 @@ struct block_layout {
     static constexpr int TURN = SCALES_INPUT ? 4 / GROUPS : GROUP_STEPS;
 
     static constexpr int step_of(int group, int place) { return (place / TURN * GROUPS + group) * TURN + place % TURN; }
-    static constexpr int group_of(int step) { return step / TURN % GROUPS; }
+    static constexpr int place_by_groups(int step) {
+        return step / TURN % GROUPS * GROUP_STEPS + step / TURN / GROUPS * TURN + step % TURN;
+    }
 
     // One block of one input.
     struct input {

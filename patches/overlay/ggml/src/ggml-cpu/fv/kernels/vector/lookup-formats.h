@@ -96,10 +96,8 @@ template <class Format> bool find_block_entries(const fv_matmul_task * task, fv_
 
             const block_rows rows = {task->rows + r * task->row_stride + block * Format::FORMAT.block_bytes,
                                      task->row_stride};
-            unpack_block<Format>(rows, scales, [&](int step, u8v weights) FV_LAMBDA {
-                const int place = step / layout::TURN / layout::GROUPS * layout::TURN + step % layout::TURN;
-                steps[layout::group_of(step) * layout::GROUP_STEPS + place] = weights;
-            });
+            unpack_block<Format>(
+                rows, scales, [&](int step, u8v weights) FV_LAMBDA { steps[layout::place_by_groups(step)] = weights; });
             largest =
                 stored.write(steps, block * layout::STEPS / patterns<Format::RADIX>::PASS_STEPS, first + r, largest);
             store(stored.scales(block, first + r), scales.scale);
@@ -113,13 +111,13 @@ constexpr fv_lookup STRIP_LOOKUP = {11, 1.6f, entry_bytes<strip_source>, find_st
                                     look_up<strip_source>};
 
 template <class Format, class Source = block_source<layout_of<Format>, Format::RADIX>>
-constexpr fv_lookup BLOCK_LOOKUP = {Format::RADIX == 2 ? 4 : 9, Format::RADIX == 2 ? SIGN_LOOKUP_GAIN : 1.4f,
-                                    entry_bytes<Source>, find_block_entries<Format>, look_up<Source>};
+constexpr fv_lookup BLOCK_LOOKUP = {Format::RADIX == 2 ? 4 : 9, Format::RADIX == 2 ? 1.8f : 1.4f, entry_bytes<Source>,
+                                    find_block_entries<Format>, look_up<Source>};
 
 template <class Format> constexpr const fv_lookup * lookup_of(Format) {
-    if constexpr (Format::FORMAT.has_strips && LOOKS_UP_TERNARY) {
+    if constexpr (Format::FORMAT.has_strips) {
         return &STRIP_LOOKUP<Format>;
-    } else if constexpr (Format::RADIX == 2 || (Format::RADIX == 3 && LOOKS_UP_TERNARY)) {
+    } else if constexpr (Format::RADIX > 0) {
         return &BLOCK_LOOKUP<Format>;
     } else {
         return nullptr;

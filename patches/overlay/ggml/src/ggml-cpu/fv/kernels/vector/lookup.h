@@ -131,7 +131,7 @@ void gather_columns(const fv_matmul_task & task, size_t offset, narrow_sums * co
     }
 }
 
-constexpr int MOST_SPANS = 4; // in a pass
+constexpr int MOST_SPANS = 2; // in a pass
 
 enum pass_end { ENDS_NOTHING, ENDS_SPAN, ENDS_BLOCK };
 

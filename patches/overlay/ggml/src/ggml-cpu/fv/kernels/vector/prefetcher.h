@@ -12,6 +12,9 @@ template <class Format> struct prefetcher {
     static constexpr int LINES = (LANES * Format::FORMAT.block_bytes + FV_LINE - 1) / FV_LINE;
     static constexpr int STEPS = layout_of<Format>::STEPS;
 
+    // Asking for each line twice reads long blocks a tenth faster on a Zen 5, as if a busy core dropped some requests.
+    static constexpr bool ASKS_TWICE = WIDTH == FV_LINE && Format::FORMAT.block_bytes > 128;
+
     uintptr_t share;
     size_t    n_asked = 0;
 
@@ -25,7 +28,11 @@ template <class Format> struct prefetcher {
         for (int i = 0; i < (LINES + STEPS - 1) / STEPS; ++i) {
             if (step * LINES / STEPS + i < (step + 1) * LINES / STEPS) {
                 wait_for(weights, share);
-                prefetch(reinterpret_cast<const void *>(share), n_asked++ * FV_LINE);
+                const size_t at = n_asked++ * FV_LINE;
+                prefetch(reinterpret_cast<const void *>(share), at);
+                if constexpr (ASKS_TWICE) {
+                    prefetch(reinterpret_cast<const void *>(share), at + FV_PREFETCH_BYTES);
+                }
             }
         }
     }

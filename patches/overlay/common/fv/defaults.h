@@ -55,7 +55,7 @@ class fv_defaults {
         }
         choose_template_engine(params);
         leave_out_trailing_eos(params, model, parser.ex);
-        choose_drafting(params);
+        choose_drafting(params, model);
     }
 
   private:
@@ -163,15 +163,17 @@ class fv_defaults {
                    : COMMON_SPECULATIVE_TYPE_DRAFT_SIMPLE;
     }
 
-    void choose_drafting(common_params & params) const {
+    void choose_drafting(common_params & params, const fv_header & model) const {
         auto & types = params.speculative.types;
         auto & draft = params.speculative.draft;
         if (!draft.mparams.path.empty() && draft.mparams.hf_repo.empty()) {
             set("--spec-type", types, {kind_of_draft(draft.mparams.path)});
         }
         params.fv_chooses_drafts = !given.count("--spec-type");
-        // A head's third token is right too seldom to pay on a CPU, and a hybrid keeps a state for each.
-        if (params.fv_chooses_drafts && draft.mparams.empty()) {
+        params.fv_takes_head     = params.fv_chooses_drafts && draft.mparams.empty() &&
+                                   (model.has_draft_head() || !common_get_env("FV_DRAFT_HEAD").empty());
+        // Each token that a head drafts costs a pass over the vocabulary, and a hybrid a copy of its state.
+        if (params.fv_takes_head) {
             set("--spec-draft-n-max", draft.n_max, 2);
         }
         // Checking four drafted tokens takes under twice a token's time, so only likely ones are worth drafting.

@@ -6,6 +6,8 @@
 #include "llama-cpp.h"
 #include "memory-needs.h"
 
+#include <utility>
+
 // What is wrong with a file that is only tried is not the user's concern.
 class fv_quiet_log {
   public:
@@ -64,17 +66,16 @@ inline bool fv_can_take_head(const common_params & params) {
     return needs.spare(params) >= 0;
 }
 
-// Call this before the model is loaded. `usual_slots` stands for a count that has not been chosen yet.
+// Our defaults set fv_takes_head wherever there is a head, and this leaves it set only if that can be taken. Call it
+// before the model is loaded. `usual_slots` stands for a count that has not been chosen yet.
 inline void fv_take_draft_head(common_params & params, int usual_slots) {
-    if (!fv_wants_lookups(params) || params.speculative.has_dft() ||
+    if (!std::exchange(params.fv_takes_head, false) || !fv_wants_lookups(params) || params.speculative.has_dft() ||
         params.flash_attn_type == LLAMA_FLASH_ATTN_TYPE_DISABLED) {
         return;
     }
-    const fv_header   model(params.model.path);
-    const std::string beside  = common_get_env("FV_DRAFT_HEAD");
-    const bool        has_own = model.count(model.architecture() + ".nextn_predict_layers") > 0;
+    const std::string beside = common_get_env("FV_DRAFT_HEAD");
     for (const bool is_own : {true, false}) {
-        if (is_own ? !has_own : beside.empty()) {
+        if (is_own ? !fv_header(params.model.path).has_draft_head() : beside.empty()) {
             continue;
         }
         common_params tried = params;

@@ -38,6 +38,8 @@ class fv_header {
         return id >= 0 ? gguf_get_val_str(file.get(), id) : "";
     }
 
+    bool has_draft_head() const { return count(architecture() + ".nextn_predict_layers") > 0; }
+
   private:
     const gguf_context_ptr file;
 

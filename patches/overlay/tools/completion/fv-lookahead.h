@@ -10,9 +10,8 @@ class fv_lookahead {
   public:
     // Call this before the model is loaded. A head must read the whole prompt, which a prompt cache would skip.
     static void prepare(common_params & params) {
-        if (writes_straight_on(params) && params.path_prompt_cache.empty()) {
-            fv_take_draft_head(params, 1);
-        }
+        params.fv_takes_head &= writes_straight_on(params) && params.path_prompt_cache.empty();
+        fv_take_draft_head(params, 1);
     }
 
     fv_lookahead(llama_model * model, llama_context * ctx, common_params & params)

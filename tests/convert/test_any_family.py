@@ -91,6 +91,7 @@ def test_b_takes_them_and_c_does_not(tiny_folder, tmp_path):
     assert (info.arm, info.body_type) == ("B", "Q5_0")
     assert "--ternary" in refusal("convert", tiny_folder("C"), tmp_path / "c.gguf", "--outtype", "q4_k_m")
     assert "Leave out --freeze" in refusal("convert", tiny_folder("B"), tmp_path / "c.gguf", "--freeze")
+    assert "Leave out --index" in refusal("convert", tiny_folder("A"), tmp_path / "c.gguf", "--freeze", "--index")
 
 
 def test_the_disk_is_checked_first(tiny_folder, tmp_path, monkeypatch):

@@ -27,6 +27,12 @@ def test_the_python_bindings(tools, trained, tmp_path, arm):
     assert text.strip() == run(*FV, "run", model, "-p", "The value of", "-n", 32, "--temp", 0).stdout.strip()
 
 
+def test_the_benchmark_in_slices(tools, trained, tmp_path):
+    fv("convert", trained("A"), model := tmp_path / "model.gguf")
+    report = run(sys.executable, EXAMPLES / "bench_in_slices.py", 0.2, "-p 0 -n 8", *[f"{tools}={model}"] * 2).stdout
+    assert re.fullmatch(r" *[\d.]+ tok/s +1\.00x .*\n *[\d.]+ tok/s +[\d.]+x .*\n", report)
+
+
 def test_a_against_c(stock_tools, trained, tmp_path):
     report = run(EXAMPLES / "a_against_c.sh", trained("A"), trained("C"), tmp_path / "a b", env=ENVIRONMENT).stdout
     assert report.count("They agree") == 2

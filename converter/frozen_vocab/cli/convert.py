@@ -38,6 +38,8 @@ def command(source: str, output: Path, with_index: bool, **options: Any) -> None
     """
     from ..export.api import convert
 
+    if with_index and options["freeze"]:
+        raise click.UsageError("A frozen vocabulary is its own index. Leave out --index.")
     info = convert(source, output, **options)
     if info.freezing:
         return print_verdict(info.freezing)

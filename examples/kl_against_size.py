@@ -92,7 +92,7 @@ def divergences(text: Path, count: int) -> np.ndarray:
 
 
 def right_answers(path: Path) -> int:
-    has_template = "tokenizer.chat_template" in GgufFile(path).metadata
+    has_template = "tokenizer.chat_template" in GgufFile(base).metadata
     with frozen_vocab.serve(path, "-c", 512) as client:
         ask = client.chat if has_template else lambda text, **options: client.complete(f"Q: {text}\nA:", **options)
         answers = [ask(question, max_tokens=40 if has_template else 16, temperature=0) for question, _ in QUESTIONS]

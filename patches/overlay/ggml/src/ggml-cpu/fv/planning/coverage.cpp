@@ -191,8 +191,7 @@ void * ggml_fv_get_proc_address(const char * name) {
 
 bool ggml_fv_needs_no_repack(const ggml_tensor * weights) {
     // On Arm, ggml's repacked kernels for these need next to no unpacking, and ours cannot make up for their layout.
-    const bool is_plain = weights->type == GGML_TYPE_Q8_0 || weights->type == GGML_TYPE_Q4_0;
     const bool is_quicker_repacked =
-        (is_plain && ggml_cpu_has_dotprod()) || (weights->type == GGML_TYPE_Q1_0 && ggml_cpu_has_matmul_int8());
+        ggml_cpu_has_dotprod() && (weights->type == GGML_TYPE_Q8_0 || weights->type == GGML_TYPE_Q4_0);
     return !is_quicker_repacked && fv::kernels_for(weights->type, weights->ne[0], weights->ne[1]);
 }

@@ -28,7 +28,13 @@ FV_INLINE u8v select_bits(uint8_t mask, u8v if_set, u8v if_clear) {
 
 // Four words, gathered in a general register. Loading into a lane would take a slot from the vector units.
 template <class F> FV_INLINE uint16x4_t gather_four(F word) {
-    return vcreate_u16(word(0) | uint64_t(word(1)) << 16 | uint64_t(word(2)) << 32 | uint64_t(word(3)) << 48);
+    uint64_t words = word(0);
+    FV_UNROLL
+    for (int i = 1; i < 4; ++i) {
+        words |= uint64_t(word(i)) << 16 * i;
+        asm("" : "+r"(words)); // or GCC regroups these, at one more shift
+    }
+    return vcreate_u16(words);
 }
 
 template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v indices) {

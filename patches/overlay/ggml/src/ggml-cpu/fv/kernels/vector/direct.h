@@ -114,9 +114,12 @@ template <class Layout> class row_sums {
     i32v rows[Layout::GROUPS][4];
 };
 
+// Sixteen groups of two or three bits have more sums than bytes to transpose.
 template <class Format>
-struct direct_plan<Format, 1,
-                   std::enable_if_t<Format::UNIFORM_STEPS == layout_of<Format>::STEPS && Format::INPUT_GROUPS == 1>> {
+constexpr bool SUMS_ROWS = Format::UNIFORM_STEPS == layout_of<Format>::STEPS && Format::INPUT_GROUPS == 1 &&
+                           Format::FORMAT.block_bytes >= 8 * Format::GROUPS;
+
+template <class Format> struct direct_plan<Format, 1, std::enable_if_t<SUMS_ROWS<Format>>> {
     static constexpr int STEPS_BY_ROWS = Format::UNIFORM_STEPS;
 
     using sums = row_sums<layout_of<Format>>;

@@ -48,8 +48,12 @@ elseif (CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     fv_add_variant(avxvnni    __AVXVNNI__    -mavx2 -mfma -mf16c -mavxvnni)
     fv_add_variant(avx2       ANY            -mavx2 -mfma -mf16c)
 elseif (CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-    if (CMAKE_CXX_COMPILER_ID STREQUAL "GNU") # which moves every load of a tile to its start, and spills them
+    # Compilers would move every load of a tile to its start, and spill them.
+    check_cxx_compiler_flag("-mllvm -enable-misched=false" FV_LLVM_KEEPS_ORDER)
+    if (CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
         set(in_order -fno-schedule-insns)
+    elseif (FV_LLVM_KEEPS_ORDER)
+        set(in_order -mllvm -enable-misched=false)
     endif()
     fv_add_variant(neoni8mm __ARM_FEATURE_MATMUL_INT8 ${in_order} -march=armv8.2-a+dotprod+i8mm)
     fv_add_variant(neondot  __ARM_FEATURE_DOTPROD     ${in_order} -march=armv8.2-a+dotprod)

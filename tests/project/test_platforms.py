@@ -129,7 +129,8 @@ def test_aarch64(arm_tools, tmp_path, cpu):
     ("cpu", "kind", "is_repacked"),
     [
         ("cortex-a53", "Q4_K", False),
-        ("cortex-a76", "Q4_K", True),
+        ("cortex-a76", "Q4_K", False),
+        ("cortex-a76", "Q4_0", True),
         ("cortex-a76", "Q8_0", True),
         ("cortex-a76", "Q1_0", False),
     ],

@@ -128,6 +128,7 @@ def test_every_kernel_of_this_cpu(tiny_folder, tiny_gguf, tools, monkeypatch, ar
 def test_large_batches_of_a_wide_model_match_single_tokens(tmp_path, tools, monkeypatch, ternary):
     frozen_vocab.convert(write_folder(tmp_path, "C", tensors_of("C", WIDE), WIDE), tmp_path / "c.gguf", ternary=ternary)
     ids = random_tokens(250, TOKENS)
+    monkeypatch.setenv("FV_LOOKUP", "on")
     for variant in sorted(native_variants(tools).keys() - {"scalar"}):
         monkeypatch.setenv("FV_KERNEL", variant)
         wanted = llama_logits(tmp_path / "c.gguf", ids, batch=1, threads=1)

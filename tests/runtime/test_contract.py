@@ -1,6 +1,7 @@
 """The numerical contract, on seeded weights: about as close to f32 as ggml is, and the same bits at any batch size."""
 
 import os
+import platform
 import re
 import shutil
 import struct
@@ -114,6 +115,21 @@ def test_the_same_bits_at_any_batch_size_and_thread_count(qwen, shape, kind, cac
     for batch, threads in [(1, 1), (2, 1), (11, 2), (37, 7)]:
         found = llama_logits(qwen(shape, kind), IDS, batch=batch, threads=threads, options=options)
         assert np.array_equal(found, wanted), (batch, threads)
+
+
+@pytest.mark.parametrize("kind", LOW_BITS)
+def test_looking_up_changes_no_bit(tools, qwen, monkeypatch, kind):
+    command = [tools / "llama-bench", "-m", qwen("qwen3", kind), "-t", 2, "-p", 200, "-n", 0, "-r", 1]
+    has_lookup = platform.machine() == "x86_64"
+    for variant in native_variants(tools).keys() - {"scalar"}:
+        monkeypatch.setenv("FV_KERNEL", variant)
+        timed = llama_logits(qwen("qwen3", kind), IDS, batch=200)
+        for wanted in ("on", "off"):
+            with monkeypatch.context() as changed:
+                changed.setenv("FV_LOOKUP", wanted)
+                assert np.array_equal(llama_logits(qwen("qwen3", kind), IDS, batch=200), timed), (variant, wanted)
+                steps = run(*command, env=os.environ | {"FV_COUNT_TASKS": "1"}).stderr
+                assert ("fv tasks: lookup" in steps) == (has_lookup and wanted == "on"), (variant, wanted)
 
 
 def test_the_patterns_are_fused(tools, qwen):

@@ -78,10 +78,13 @@ def test_every_architecture(architectures, monkeypatch):
             wanted, found = logits(model, "ggml", threads=1), logits(model, "", threads=3)
             if not (nmse(found, wanted) <= 1e-8 or is_as_close_to_f32(model, found, wanted)):
                 faults.append(f"{model.stem} differs from ggml")
-            if not model.stem.startswith(NOT_CAUSAL + OWN_ATTENTION) and not np.array_equal(
-                found, logits(model, "", batch=1, threads=1)
-            ):
-                faults.append(f"{model.stem} depends on the batch")
+            if model.stem.startswith(NOT_CAUSAL):
+                continue
+            alone = logits(model, "", batch=1, threads=1)
+            if not model.stem.startswith(OWN_ATTENTION):
+                faults += [] if np.array_equal(found, alone) else [f"{model.stem} depends on the batch"]
+            elif not nmse(alone, logits(model, "ggml", batch=1, threads=1)) <= 1e-8:
+                faults.append(f"{model.stem} differs from ggml token by token")
         except FrozenVocabError as error:
             faults.append(f"{model.stem}: {error}")
     assert faults == []

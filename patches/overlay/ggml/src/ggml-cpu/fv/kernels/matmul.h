@@ -58,10 +58,6 @@ struct fv_lookup_rows {
 
 // Gives the bits that `multiply` does, from tables. Making them pays only over many rows.
 struct fv_lookup {
-    // In the time of looking up one strip: that of making the tables, and that of multiplying a strip instead.
-    float tables_cost;
-    float multiplying_cost;
-
     size_t (*row_bytes)(int n_cols);
     // For the task's rows, which start at row `first`. False if some weight has no entry.
     bool (*find_entries)(const fv_matmul_task * task, fv_lookup_entries entries, int first);
@@ -78,5 +74,5 @@ struct fv_matmul_kernels {
     void (*encode)(const float * x, int n_cols, void * encoded);
     void (*multiply)(const fv_matmul_task * task);
 
-    const fv_lookup * lookup; // null unless it can beat `multiply`
+    const fv_lookup * lookup; // null unless it may beat `multiply`
 };

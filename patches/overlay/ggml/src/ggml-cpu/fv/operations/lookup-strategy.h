@@ -1,7 +1,10 @@
 // Decides whether a large batch is quicker to look up in tables than to multiply, and readies the weights for that.
 #pragma once
 
+#include "lookup-costs.h"
 #include "matmul-inputs.h"
+
+#include <string_view>
 
 namespace fv {
 
@@ -89,17 +92,27 @@ class lookup_strategy {
         return all.output_strips * FV_STRIP_ROWS >= FEWEST_ROWS && n_bytes <= MOST_ENTRY_BYTES;
     }
 
+    // FV_LOOKUP stands in for the timing.
+    lookup_costs costs() const {
+        static const std::string_view wanted = std::getenv("FV_LOOKUP") ? std::getenv("FV_LOOKUP") : "";
+        return wanted == "on"    ? lookup_costs{8, 0, INFINITY}
+               : wanted == "off" ? lookup_costs{0, 0, 0}
+                                 : costs_of_lookup(*matrices[0].kernels);
+    }
+
     // The strips in a task that finish soonest, idle threads and spare lanes counted.
     int quickest_task(int n_inputs, int n_threads) const {
         const int groups = ceil_div(n_inputs, FV_LOOKUP_INPUTS), each = all.matrices_per_output,
                   total = all.output_strips;
 
-        double soonest = double(lookup->multiplying_cost) * total * each * n_inputs / FV_LOOKUP_INPUTS / n_threads;
+        const lookup_costs cost = costs();
+
+        double soonest = (cost.multiplying * n_inputs / FV_LOOKUP_INPUTS - cost.entries) * total * each / n_threads;
         int    best    = 0;
-        for (int strips = std::min(MOST_STRIPS / each, total); strips * each > lookup->tables_cost; --strips) {
+        for (int strips = std::min(MOST_STRIPS / each, total); strips > 0; --strips) {
             const int    parts = ceil_div(total, strips);
-            const double usual = lookup->tables_cost + double(total * each) / parts;
-            const double time = (ceil_div(parts * groups, n_threads) - 1) * usual + lookup->tables_cost + strips * each;
+            const double usual = cost.tables + double(total * each) / parts;
+            const double time  = (ceil_div(parts * groups, n_threads) - 1) * usual + cost.tables + strips * each;
             if (time < soonest) {
                 soonest = time;
                 best    = strips;

@@ -13,7 +13,9 @@ template <> class operation<matmul_step> {
           lookups(all, inputs, routes.n_inputs, memory), rows(memory, routes.n_choices, needs()),
           results(memory.own<float>(step.gate || !routes.has_rows_in_order() ? most_results() : 0)) {}
 
-    const char * name() const { return step.experts ? "experts" : step.gate ? "gated" : "matmul"; }
+    const char * name() const {
+        return looks_up ? "lookup" : step.experts ? "experts" : step.gate ? "gated" : "matmul";
+    }
 
     // Names the weights that this thread will start on, so that it can fetch them while it waits.
     static void announce(const matmul_step & step, team & threads) {

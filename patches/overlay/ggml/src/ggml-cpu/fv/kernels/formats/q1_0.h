@@ -31,10 +31,12 @@ struct q1_0 : block_format {
         };
         u8v bytes[4];
         rows.read_uniform(2, bytes);
-        to.scale(rows.half(0));
+        to.scale(rows.half_by_scalars(0));
         FV_UNROLL
         for (int step = 0; step < 32; ++step) {
-            to.step(step, lookup(BIT_OF_NIBBLE[step / 4 % 4], nibbles(bytes[step % 4], step / 16)));
+            const u8v four = nibbles(bytes[step % 4], step / 16);
+            const int bit  = step / 4 % 4;
+            to.step(step, bit == 1 ? four & 2 : lookup(BIT_OF_NIBBLE[bit], four)); // more units can mask than look up
         }
     }
 #endif

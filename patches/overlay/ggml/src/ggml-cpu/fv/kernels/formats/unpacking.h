@@ -62,18 +62,35 @@ struct block_rows {
     }
 
     FV_INLINE f32v half(int offset) const {
-        const auto of_row = [&](int r) FV_LAMBDA { return load<uint16_t>(first + offset + r * stride); };
 #ifdef FV_NEON
-        const u16h halves = u16h(gather_four(of_row));
+        return half_by_scalars(offset);
 #else
         u16h halves = {};
         FV_UNROLL
         for (int r = 0; r < LANES; ++r) {
-            halves[r] = of_row(r);
+            halves[r] = word(offset, r);
         }
-#endif
         return floats_of(halves);
+#endif
     }
+
+    // More instructions, but fewer for the vector units.
+    FV_INLINE f32v half_by_scalars(int offset) const {
+        typedef uint64_t fours __attribute__((vector_size(sizeof(u16h))));
+
+        const auto four = [&](int i) FV_LAMBDA {
+            return gather_four([&](int r) FV_LAMBDA { return word(offset, 4 * i + r); });
+        };
+#if FV_VECTOR_BYTES == 64
+        return floats_of(u16h(fours{four(0), four(1), four(2), four(3)}));
+#elif FV_VECTOR_BYTES == 32
+        return floats_of(u16h(fours{four(0), four(1)}));
+#else
+        return floats_of(u16h(fours{four(0)}));
+#endif
+    }
+
+    FV_INLINE uint16_t word(int offset, int row) const { return load<uint16_t>(first + offset + row * stride); }
 };
 
 // Moves bit `from` of each byte to `to`, and keeps what `mask` covers.

@@ -26,23 +26,12 @@ FV_INLINE u8v select_bits(uint8_t mask, u8v if_set, u8v if_clear) {
     return u8v(vbslq_u8(vdupq_n_u8(mask), uint8x16_t(if_set), uint8x16_t(if_clear)));
 }
 
-// Four words, gathered in a general register. Loading into a lane would take a slot from the vector units.
-template <class F> FV_INLINE uint16x4_t gather_four(F word) {
-    uint64_t words = word(0);
-    FV_UNROLL
-    for (int i = 1; i < 4; ++i) {
-        words |= uint64_t(word(i)) << 16 * i;
-        asm("" : "+r"(words)); // or GCC regroups these, at one more shift
-    }
-    return vcreate_u16(words);
-}
-
 template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v indices) {
     uint16_t listed[2 * LANES];
     store(listed, indices);
     keep_in_memory(listed); // a load is cheaper than extracting a lane
-    return u16v(vcombine_u16(gather_four([&](int i) FV_LAMBDA { return table[listed[i]]; }),
-                             gather_four([&](int i) FV_LAMBDA { return table[listed[4 + i]]; })));
+    return u16v(vcombine_u64(vcreate_u64(gather_four([&](int i) FV_LAMBDA { return table[listed[i]]; })),
+                             vcreate_u64(gather_four([&](int i) FV_LAMBDA { return table[listed[4 + i]]; }))));
 }
 
 // Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.

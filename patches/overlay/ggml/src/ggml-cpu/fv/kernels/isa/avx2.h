@@ -5,7 +5,6 @@
 #include "x86-256.h"
 
 #define FV_SUMS_IN_WORDS
-#define FV_LOOKS_UP_SUMS
 
 namespace {
 
@@ -22,34 +21,8 @@ FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
     keep_in_register(sums);
 }
 
-// Each lane's two products, added.
-FV_INLINE i32v multiply_words(i16v a, i16v b) {
-    return i32v(_mm256_madd_epi16(__m256i(a), __m256i(b)));
-}
-
 FV_INLINE i32v widen(accumulator sums) {
     return multiply_words(i16v(sums), 1 + i16v{});
-}
-
-// Lane j of row i changes places with lane i of row j.
-FV_INLINE void transpose(i32v (&rows)[LANES]) {
-    __m256i pairs[LANES], quads[LANES];
-    FV_UNROLL
-    for (int i = 0; i < LANES; i += 2) {
-        pairs[i]     = _mm256_unpacklo_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
-        pairs[i + 1] = _mm256_unpackhi_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
-    }
-    FV_UNROLL
-    for (int i = 0; i < LANES; i += 2) {
-        const int from = i / 4 * 4 + i % 4 / 2;
-        quads[i]       = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
-        quads[i + 1]   = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
-    }
-    FV_UNROLL
-    for (int i = 0; i < 4; ++i) {
-        rows[i]     = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
-        rows[i + 4] = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
-    }
 }
 
 } // namespace

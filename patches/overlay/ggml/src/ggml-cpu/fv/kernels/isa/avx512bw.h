@@ -20,11 +20,6 @@ FV_INLINE void dot(accumulator & sums, u8v weights, u8v values) {
     keep_in_register(sums);
 }
 
-// Each lane's two products, added.
-FV_INLINE i32v multiply_words(i16v a, i16v b) {
-    return i32v(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-}
-
 FV_INLINE i32v widen(accumulator sums) {
     return multiply_words(i16v(sums), 1 + i16v{});
 }

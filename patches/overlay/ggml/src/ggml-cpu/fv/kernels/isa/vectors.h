@@ -79,6 +79,17 @@ template <class V> FV_INLINE V swap_lanes(V value, int distance) {
 #endif
 }
 
+// Four words, gathered in a general register. Loading into a lane would take a slot from the vector units.
+template <class F> FV_INLINE uint64_t gather_four(F word) {
+    uint64_t words = word(0);
+    FV_UNROLL
+    for (int i = 1; i < 4; ++i) {
+        words |= uint64_t(word(i)) << 16 * i;
+        asm("" : "+r"(words)); // or GCC regroups these, at one more shift
+    }
+    return words;
+}
+
 // For `shuffle_bytes`: each lane takes these four of its own bytes. NONE gives zero.
 constexpr int NONE = -1;
 

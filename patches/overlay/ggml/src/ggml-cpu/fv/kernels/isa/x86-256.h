@@ -6,6 +6,8 @@
 #define FV_VECTOR_BYTES 32
 #include "vectors.h"
 
+#define FV_LOOKS_UP_SUMS
+
 namespace {
 
 constexpr int FLOAT_TILE = 3; // times four queries, plus their operands: all sixteen registers
@@ -97,6 +99,32 @@ FV_INLINE void transpose_quads(u8v (&quads)[4]) {
     quads[1] = u8v(_mm256_unpackhi_epi64(low[0], low[1]));
     quads[2] = u8v(_mm256_unpacklo_epi64(high[0], high[1]));
     quads[3] = u8v(_mm256_unpackhi_epi64(high[0], high[1]));
+}
+
+// Lane j of row i changes places with lane i of row j.
+FV_INLINE void transpose(i32v (&rows)[LANES]) {
+    __m256i pairs[LANES], quads[LANES];
+    FV_UNROLL
+    for (int i = 0; i < LANES; i += 2) {
+        pairs[i]     = _mm256_unpacklo_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
+        pairs[i + 1] = _mm256_unpackhi_epi32(__m256i(rows[i]), __m256i(rows[i + 1]));
+    }
+    FV_UNROLL
+    for (int i = 0; i < LANES; i += 2) {
+        const int from = i / 4 * 4 + i % 4 / 2;
+        quads[i]       = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
+        quads[i + 1]   = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
+    }
+    FV_UNROLL
+    for (int i = 0; i < 4; ++i) {
+        rows[i]     = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
+        rows[i + 4] = i32v(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
+    }
+}
+
+// Each lane's two products, added.
+FV_INLINE i32v multiply_words(i16v a, i16v b) {
+    return i32v(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }
 
 // Bytes that are fractions of 256, read digit by digit.

@@ -13,6 +13,8 @@
 #define FV_VECTOR_BYTES 64
 #include "vectors.h"
 
+#define FV_LOOKS_UP_SUMS
+
 namespace {
 
 constexpr int FLOAT_TILE = 4; // times four queries: half of the thirty-two registers
@@ -78,15 +80,14 @@ FV_INLINE void store_halves(uint16_t * to, f32v values) {
 
 // Sixteen bytes of each of LANES rows. Each sixteen bytes of vector i hold a row whose number is i modulo 4.
 FV_INLINE void load_rows(const uint8_t * from, size_t stride, u8v (&rows)[4]) {
+    // Half-width merges cost a Zen 4 half as much as masked loads do.
+    const auto two = [&](int r) FV_LAMBDA {
+        return _mm256_inserti128_si256(_mm256_castsi128_si256(load<__m128i>(from + r * stride)),
+                                       load<__m128i>(from + (r + 4) * stride), 1);
+    };
     FV_UNROLL
     for (int r = 0; r < 4; ++r) {
-        __m512i four = _mm512_broadcast_i32x4(load<__m128i>(from + r * stride));
-        FV_UNROLL
-        for (int part = 1; part < 4; ++part) {
-            four = _mm512_mask_broadcast_i32x4(four, uint16_t(15 << 4 * part),
-                                               load<__m128i>(from + (r + 4 * part) * stride));
-        }
-        rows[r] = u8v(four);
+        rows[r] = u8v(_mm512_inserti64x4(_mm512_castsi256_si512(two(r)), two(r + 8), 1));
     }
 }
 
@@ -104,6 +105,26 @@ FV_INLINE void transpose_quads(u8v (&quads)[4]) {
     quads[1] = u8v(_mm512_unpackhi_epi64(low[0], low[1]));
     quads[2] = u8v(_mm512_unpacklo_epi64(high[0], high[1]));
     quads[3] = u8v(_mm512_unpackhi_epi64(high[0], high[1]));
+}
+
+// Lane j of row i changes places with lane i of row j. Interleaving the two halves four times does that.
+FV_INLINE void transpose(i32v (&rows)[LANES]) {
+    const i32v in_turn = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
+    FV_UNROLL
+    for (int round = 0; round < 4; ++round) {
+        i32v mixed[LANES];
+        FV_UNROLL
+        for (int i = 0; i < LANES; ++i) {
+            mixed[i] = i32v(_mm512_permutex2var_epi32(__m512i(rows[i / 2]), __m512i(in_turn + i % 2 * LANES / 2),
+                                                      __m512i(rows[i / 2 + LANES / 2])));
+        }
+        std::memcpy(rows, mixed, sizeof mixed);
+    }
+}
+
+// Each lane's two products, added.
+FV_INLINE i32v multiply_words(i16v a, i16v b) {
+    return i32v(_mm512_madd_epi16(__m512i(a), __m512i(b)));
 }
 
 // Bytes that are fractions of 256, read digit by digit.

@@ -107,12 +107,10 @@ template <class Format> bool find_block_entries(const fv_matmul_task * task, fv_
 }
 
 template <class Format>
-constexpr fv_lookup STRIP_LOOKUP = {11, 1.6f, entry_bytes<strip_source>, find_strip_entries<Format>,
-                                    look_up<strip_source>};
+constexpr fv_lookup STRIP_LOOKUP = {entry_bytes<strip_source>, find_strip_entries<Format>, look_up<strip_source>};
 
 template <class Format, class Source = block_source<layout_of<Format>, Format::RADIX>>
-constexpr fv_lookup BLOCK_LOOKUP = {Format::RADIX == 2 ? 4 : 9, Format::RADIX == 2 ? 1.8f : 1.4f, entry_bytes<Source>,
-                                    find_block_entries<Format>, look_up<Source>};
+constexpr fv_lookup BLOCK_LOOKUP = {entry_bytes<Source>, find_block_entries<Format>, look_up<Source>};
 
 template <class Format> constexpr const fv_lookup * lookup_of(Format) {
     if constexpr (Format::FORMAT.has_strips) {

@@ -147,8 +147,8 @@ struct lookup_pass {
 };
 
 template <int RADIX, int STEPS>
-FV_INLINE narrow_sums add_steps(narrow_sums sums, const narrow_sums * tables,
-                                const typename patterns<RADIX>::entries & entries, int first, int lane) {
+FV_INLINE void add_steps(narrow_sums & sums, const narrow_sums * tables,
+                         const typename patterns<RADIX>::entries & entries, int first, int lane) {
     FV_UNROLL
     for (int step = first; step < first + STEPS; ++step) {
         // Loads are the bound here, so one brings two offsets.
@@ -159,7 +159,6 @@ FV_INLINE narrow_sums add_steps(narrow_sums sums, const narrow_sums * tables,
             sums.half[half] += load<i16v>(entry + half * WIDTH);
         }
     }
-    return sums;
 }
 
 // A pass lies within one span, or holds several whole ones. It goes on from the sums that earlier passes have left.
@@ -173,7 +172,7 @@ void add_pass(const lookup_pass & given, const typename patterns<RADIX>::entries
         _Pragma("GCC unroll 4") for (int r = 0; r < LANES; ++r) {
             narrow_sums sums = HAS_NARROW ? pass.narrow[row + r] : narrow_sums{};
             if constexpr (END == ENDS_NOTHING) {
-                sums = add_steps<RADIX, STEPS>(sums, pass.tables, *entries, 0, r);
+                add_steps<RADIX, STEPS>(sums, pass.tables, *entries, 0, r);
                 FV_UNROLL
                 for (int half = 0; half < HALVES; ++half) {
                     pass.narrow[row + r].half[half] = sums.half[half];
@@ -183,7 +182,8 @@ void add_pass(const lookup_pass & given, const typename patterns<RADIX>::entries
             i32v totals[2 * HALVES];
             FV_UNROLL
             for (int span = 0; span < SPANS; ++span) {
-                sums = add_steps<RADIX, STEPS>(span ? narrow_sums{} : sums, pass.tables, *entries, span * STEPS, r);
+                sums = span ? narrow_sums{} : sums;
+                add_steps<RADIX, STEPS>(sums, pass.tables, *entries, span * STEPS, r);
                 FV_UNROLL
                 for (int i = 0; i < 2 * HALVES; ++i) {
                     const i32v before = span ? totals[i] : HAS_WIDE ? pass.wide[row + r].part[i] : i32v{};

@@ -10,6 +10,8 @@ from support.kernels import COMMON_SOURCES, FLAGS, KERNELS, ggml_headers, native
 HERE = Path(__file__).parent
 COMMON = ["-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-ffp-contract=fast", f"-I{KERNELS}"]
 SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SHARED_BY = {"arm-128": "neon", "arm-dot": "neondot", "held-tiles": "neoni8mm"}
+SHARED_BY |= {"x86-512": "avx512bw", "x86-512-dot": "avx512vnni"}
 
 
 def check_twin(folder, tools, variant, compiler, flags, runner=()):
@@ -21,7 +23,7 @@ def check_twin(folder, tools, variant, compiler, flags, runner=()):
 
 
 def test_the_list_of_variants():
-    assert list(FLAGS) == ["avx512vnni", "avx512bw", "avxvnni", "avx2", "neoni8mm", "neondot", "neon"]
+    assert list(FLAGS) == ["avx512vbmi", "avx512vnni", "avx512bw", "avxvnni", "avx2", "neoni8mm", "neondot", "neon"]
 
 
 @pytest.mark.parametrize("variant", FLAGS)
@@ -44,9 +46,7 @@ def test_variant(tmp_path, tools, variant):
 @pytest.mark.slow
 def test_each_header_stands_alone(tools, folder):
     for header in sorted(set(KERNELS.glob(f"{folder}/*.h")) - {KERNELS / "table.h", KERNELS / "isa/vectors.h"}):
-        own = {"arm-128": "neon", "arm-dot": "neondot", "held-tiles": "neoni8mm", "x86-512": "avx512bw"}.get(
-            header.stem, header.stem
-        )
+        own = SHARED_BY.get(header.stem, header.stem)
         variant = own if own in FLAGS else "avx2"
         compiler = "aarch64-linux-gnu-g++" if variant.startswith("neon") else "x86_64-linux-gnu-g++"
         flags = [*COMMON, *FLAGS[variant].split(), "-isystem", ggml_headers(tools), "-Wno-unused", "-fsyntax-only"]

@@ -15,7 +15,7 @@ from support import real
 from support.agreement import LIMITS, llama_logits, random_tokens, rms_error
 from support.commands import run
 from support.indexed import divergences
-from support.kernels import native_variants
+from support.kernels import FLAGS, native_variants
 from support.ordinary import write_model
 from support.tiny import TOKENS
 
@@ -147,29 +147,11 @@ def test_arm_leaves_ggml_the_types_that_it_is_quicker_at(tools, arm_tools, tmp_p
 
 def test_our_code_compiles_for_windows(tools, tmp_path):
     tree, series = tools.parents[1] / "src", Series()
-    folders = [
-        "include",
-        "src",
-        "common",
-        "ggml/include",
-        "ggml/src",
-        "ggml/src/ggml-cpu",
-        "ggml/src/ggml-cpu/fv/kernels",
-    ]
+    folders = ["include", "src", "common", "vendor", "ggml/include", "ggml/src", "ggml/src/ggml-cpu"]
     flags = ["-std=c++17", *(f"-I{tree / folder}" for folder in folders), f"-I{tools.parent / 'src/fv'}"]
-    flags += ["-mavx512bw", "-mavx512vnni", "-mavxvnni", "-mfma", "-mf16c", "-Wa,-muse-unaligned-vector-move"]
-    flags += [f"-DFV_HAVE_{name}" for name in ("avx2", "avxvnni", "avx512bw", "avx512vnni")]
-    added = sorted(series.new_files())
-    sources = [name for name in series.overlay() if name.endswith(".cpp") and "neon" not in name]
-    for name in [*sources, *added, "ggml/src/fv-library-folder.h"]:
-        run(
-            "x86_64-w64-mingw32-g++-posix",
-            *flags,
-            "-xc++",
-            "-c",
-            "-include",
-            tree / name,
-            "/dev/null",
-            "-o",
-            tmp_path / "o",
-        )
+    flags += [f"-I{tree}/ggml/src/ggml-cpu/fv/kernels", *FLAGS["avx512vbmi"].split()]
+    flags += ["-Wa,-muse-unaligned-vector-move", "-xc++", "-c", "-o", tmp_path / "o"]
+    sources = [name for name in series.overlay() if name.endswith(".cpp")]
+    for name in [*sources, *sorted(series.new_files()), "ggml/src/fv-library-folder.h"]:
+        variant = ["-DFV_ISA=avx512vbmi"] if name.endswith("variant.cpp") else []
+        run("x86_64-w64-mingw32-g++-posix", *flags, *variant, "-include", tree / name, "/dev/null")

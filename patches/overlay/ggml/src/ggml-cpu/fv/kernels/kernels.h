@@ -23,9 +23,10 @@ enum fv_feature {
     FV_CPU_AVX_VNNI    = 2,
     FV_CPU_AVX512      = 4,
     FV_CPU_AVX512_VNNI = 8,
-    FV_CPU_NEON        = 16,
-    FV_CPU_DOTPROD     = 32,
-    FV_CPU_I8MM        = 64,
+    FV_CPU_AVX512_VBMI = 16,
+    FV_CPU_NEON        = 32,
+    FV_CPU_DOTPROD     = 64,
+    FV_CPU_I8MM        = 128,
 };
 
 enum fv_activation { FV_GELU, FV_SILU, FV_SQUARED_RELU };

@@ -22,8 +22,9 @@ std::atomic<bool> has_left_products{false};
 int cpu_features() {
     return (ggml_cpu_has_avx2() && ggml_cpu_has_fma() && ggml_cpu_has_f16c()) * FV_CPU_AVX2 +
            ggml_cpu_has_avx_vnni() * FV_CPU_AVX_VNNI + ggml_cpu_has_avx512() * FV_CPU_AVX512 +
-           ggml_cpu_has_avx512_vnni() * FV_CPU_AVX512_VNNI + ggml_cpu_has_neon() * FV_CPU_NEON +
-           ggml_cpu_has_dotprod() * FV_CPU_DOTPROD + ggml_cpu_has_matmul_int8() * FV_CPU_I8MM;
+           ggml_cpu_has_avx512_vnni() * FV_CPU_AVX512_VNNI + ggml_cpu_has_avx512_vbmi() * FV_CPU_AVX512_VBMI +
+           ggml_cpu_has_neon() * FV_CPU_NEON + ggml_cpu_has_dotprod() * FV_CPU_DOTPROD +
+           ggml_cpu_has_matmul_int8() * FV_CPU_I8MM;
 }
 
 // The variant that FV_KERNEL names, or else the best; null if that one cannot run.

@@ -26,9 +26,35 @@ inline int packed_signs(const uint8_t * bytes, int which) {
 
 #ifdef FV_ISA
 
-template <int ENTRIES> FV_INLINE u8v entries_of(const uint16_t (&grid)[ENTRIES], u16v indices) {
-    return u8v(lookup_grid<ENTRIES>(grid, indices));
-}
+// Takes a block's indices in order, two in a lane at a time, and gives the sink their steps.
+template <class Format, int ENTRIES, class Sink> class grid_reader {
+  public:
+    FV_INLINE grid_reader(Format, const fv_grid<ENTRIES> & from, Sink & sink) : grid(from), to(sink) {}
+
+    FV_INLINE void give(int first_step, u16v indices, u8v signs) {
+#ifdef FV_LOOKS_UP_PLANES
+        // A lookup takes two vectors, so every other one waits for the next.
+        if (first_step / Format::PAIR_STEPS % 2 == 0) {
+            waiting       = indices;
+            waiting_signs = signs;
+            return;
+        }
+        lookup_planes(grid.planes, waiting, indices);
+        Format::template give_entries<Format>(to, first_step - Format::PAIR_STEPS, u8v(waiting), waiting_signs);
+        Format::template give_entries<Format>(to, first_step, u8v(indices), signs);
+#else
+        Format::template give_entries<Format>(to, first_step, u8v(lookup_grid<ENTRIES>(grid.words, indices)), signs);
+#endif
+    }
+
+  private:
+    const fv_grid<ENTRIES> & grid;
+    Sink &                   to;
+#ifdef FV_LOOKS_UP_PLANES
+    u16v waiting       = {};
+    u8v  waiting_signs = {};
+#endif
+};
 
 // Two of a lane's bytes, as its words.
 FV_INLINE u16v words_of(u8v bytes, int first, int second) {
@@ -62,6 +88,8 @@ FV_INLINE u8v unpack_signs(u8v packed) {
 
 // Entries of eight weights, each one of three values and changed by a bit of its own.
 struct eights_format : block_format {
+    static constexpr int PAIR_STEPS = 4;
+
     using order = field_order<4, 4>;
 
 #ifdef FV_ISA
@@ -79,10 +107,10 @@ struct eights_format : block_format {
 
     // Two entries, as the four steps from `first`. The low byte of each word of `signs` has its entry's.
     template <class Format, class Sink>
-    static FV_INLINE void give_entries(Sink & to, int first, u8v entries, u16v signs) {
+    static FV_INLINE void give_entries(Sink & to, int first, u8v entries, u8v signs) {
         static constexpr signed_values<Format> values;
 
-        const u8v by_byte = u8v(signs | signs << 4);
+        const u8v by_byte = signs | u8v(u16v(signs) << 4);
         FV_UNROLL
         for (int field = 0; field < 4; ++field) {
             const u8v codes = with_bits(move_bits(entries, 2 * field, 0, 3), by_byte, field / 2 * 2, 2, 12);
@@ -111,13 +139,15 @@ struct iq1_format : eights_format {
 
 // Entries of four weights, each one of eight values. A format's LEVELS are those, and then their negatives.
 struct fours_format : block_format {
-    static constexpr int GROUPS = 8;
+    static constexpr int GROUPS     = 8;
+    static constexpr int PAIR_STEPS = 2;
 
     using order = field_order<2, 4>;
 
 #ifdef FV_ISA
-    // Two entries, as the two steps from `first`. Their signs are the lane's byte `which`.
-    template <class Sink> static FV_INLINE void give_entries(Sink & to, int first, u8v entries, u8v signs, int which) {
+    // Two entries, as the two steps from `first`. A lane of `signs` has a byte for each such pair of the group.
+    template <class, class Sink> static FV_INLINE void give_entries(Sink & to, int first, u8v entries, u8v signs) {
+        const int which = first / PAIR_STEPS % 4;
         FV_UNROLL
         for (int field = 0; field < 2; ++field) {
             to.level(first + field, with_spread_bits(nibbles(entries, field), signs, which, 0x40100401u << field, 8));

@@ -20,6 +20,8 @@ struct iq1_s : iq1_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
+        grid_reader grid(iq1_s{}, fv_packed_grids.iq1, to);
+
         to.scale(rows.half(0) * 0.125f);
         u8v rest[4], low[4];
         rows.read(34, rest);
@@ -34,9 +36,7 @@ struct iq1_s : iq1_format {
             FV_UNROLL
             for (int pair = 0; pair < 2; ++pair) {
                 const u16v high = pair ? shift_words_left(word >> 1, 3, 0) : shift_words_left(word, 8, 5);
-                give_entries<iq1_s>(to, 8 * group + 4 * pair,
-                                    entries_of(fv_packed_grids.iq1, pair_of(low[group % 4], pair) | (high & 0x700)),
-                                    u16v(i16v(word) >> 15));
+                grid.give(8 * group + 4 * pair, pair_of(low[group % 4], pair) | (high & 0x700), u8v(i16v(word) >> 15));
             }
         }
     }

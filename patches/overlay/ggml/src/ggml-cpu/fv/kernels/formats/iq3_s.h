@@ -21,6 +21,8 @@ struct iq3_s : fours_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
+        grid_reader grid(iq3_s{}, fv_packed_grids.iq3_s, to);
+
         to.scale(rows.half(0));
         u8v ninth_bits[4], tail[4], signs[4], low[4];
         rows.read(66, ninth_bits);
@@ -38,9 +40,8 @@ struct iq3_s : fours_format {
             FV_UNROLL
             for (int pair = 0; pair < 4; ++pair) {
                 const u16v high = shift_words_left(ninths, 8 - 2 * pair, 7 - 2 * pair) & 256;
-                give_entries(to, 8 * group + 2 * pair,
-                             entries_of(fv_packed_grids.iq3_s, pair_of(low[group % 2 * 2 + pair / 2], pair % 2) | high),
-                             signs[group % 4], pair);
+                grid.give(8 * group + 2 * pair, pair_of(low[group % 2 * 2 + pair / 2], pair % 2) | high,
+                          signs[group % 4]);
             }
         }
     }

@@ -7,7 +7,7 @@
 
 namespace {
 
-template <class Entry, int ENTRIES> void pack(const Entry (&grid)[ENTRIES], uint16_t (&words)[ENTRIES]) {
+template <class Entry, int ENTRIES> void pack(const Entry (&grid)[ENTRIES], fv_grid<ENTRIES> & to) {
     constexpr int WEIGHTS = sizeof(Entry);
 
     const auto value = [&](int i) { return int8_t(grid[i / WEIGHTS] >> 8 * (i % WEIGHTS)) + 128; };
@@ -18,7 +18,11 @@ template <class Entry, int ENTRIES> void pack(const Entry (&grid)[ENTRIES], uint
     }
     std::partial_sum(ranks, ranks + 257, ranks);
     for (int i = 0; i < ENTRIES * WEIGHTS; ++i) {
-        words[i / WEIGHTS] |= uint16_t(ranks[value(i)] << i % WEIGHTS * (16 / WEIGHTS));
+        to.words[i / WEIGHTS] |= uint16_t(ranks[value(i)] << i % WEIGHTS * (16 / WEIGHTS));
+    }
+    for (int i = 0; i < ENTRIES; ++i) {
+        to.planes[0][i] = uint8_t(to.words[i]);
+        to.planes[1][i] = uint8_t(to.words[i] >> 8);
     }
 }
 

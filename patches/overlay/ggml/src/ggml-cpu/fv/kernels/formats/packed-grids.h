@@ -4,13 +4,18 @@
 
 #include "../matmul.h"
 
-struct alignas(FV_LINE) fv_grids {
-    uint16_t iq1[2048];
-    uint16_t iq2_xxs[256];
-    uint16_t iq2_xs[512];
-    uint16_t iq2_s[1024];
-    uint16_t iq3_xxs[256];
-    uint16_t iq3_s[512];
+template <int ENTRIES> struct alignas(FV_LINE) fv_grid {
+    uint16_t words[ENTRIES];
+    uint8_t  planes[2][ENTRIES]; // their lower bytes, and their upper ones
+};
+
+struct fv_grids {
+    fv_grid<2048> iq1;
+    fv_grid<256>  iq2_xxs;
+    fv_grid<512>  iq2_xs;
+    fv_grid<1024> iq2_s;
+    fv_grid<256>  iq3_xxs;
+    fv_grid<512>  iq3_s;
 };
 
 extern const fv_grids fv_packed_grids;

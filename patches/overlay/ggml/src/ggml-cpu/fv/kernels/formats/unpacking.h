@@ -126,6 +126,8 @@ FV_INLINE u8v with_spread_bits(u8v codes, u8v lanes, int which, uint32_t pattern
     const u8v bits = u8v(pattern + u32v{});
 #ifdef FV_NEON
     return select_bits(set, u8v((repeat_byte(lanes, which) & bits) != 0), codes);
+#elif FV_VECTOR_BYTES == 64
+    return add_where_set(codes, repeat_byte(lanes, which), bits, set);
 #else
     return codes | (u8v((repeat_byte(lanes, which) & bits) == bits) & set);
 #endif

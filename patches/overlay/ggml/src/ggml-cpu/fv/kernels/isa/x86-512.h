@@ -39,6 +39,12 @@ template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v i
     }
 }
 
+// Adds `set` to each code whose byte has its one bit of `bits`.
+FV_INLINE u8v add_where_set(u8v codes, u8v bytes, u8v bits, uint8_t set) {
+    return u8v(_mm512_mask_add_epi8(__m512i(codes), _mm512_test_epi8_mask(__m512i(bytes), __m512i(bits)),
+                                    __m512i(codes), _mm512_set1_epi8(set)));
+}
+
 // Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.
 FV_INLINE f32v multiply_add(f32v a, f32v b, f32v added) {
     return f32v(_mm512_fmadd_ps(a, b, added));

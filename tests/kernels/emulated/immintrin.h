@@ -1,6 +1,7 @@
 // Stands in for the compiler's header, so that the x86 kernels run on a CPU that lacks their instructions.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
@@ -51,3 +52,15 @@ inline __m512i high_halves_of_products(__m512i a, __m512i b) {
 #undef _mm512_dpwssd_epi32
 #define _mm256_dpwssd_epi32(sums, a, b) _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
 #define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))
+
+// SIMDe rounds the product as well as the sum.
+template <class V> V fused_multiply_add(V a, V b, V added) {
+    for (size_t i = 0; i < sizeof(V) / sizeof(float); ++i) {
+        added[i] = std::fma(a[i], b[i], added[i]);
+    }
+    return added;
+}
+#undef _mm256_fmadd_ps
+#undef _mm512_fmadd_ps
+#define _mm256_fmadd_ps(a, b, added) fused_multiply_add(a, b, added)
+#define _mm512_fmadd_ps(a, b, added) fused_multiply_add(a, b, added)

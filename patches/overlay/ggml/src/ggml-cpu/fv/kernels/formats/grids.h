@@ -4,6 +4,10 @@
 #include "format.h"
 #include "packed-grids.h"
 
+#ifdef FV_ISA
+#include "grid-reader.h"
+#endif
+
 #define GGML_COMMON_IMPL_CPP
 #include "ggml-common.h"
 
@@ -25,36 +29,6 @@ inline int packed_signs(const uint8_t * bytes, int which) {
 }
 
 #ifdef FV_ISA
-
-// Takes a block's indices in order, two in a lane at a time, and gives the sink their steps.
-template <class Format, int ENTRIES, class Sink> class grid_reader {
-  public:
-    FV_INLINE grid_reader(Format, const fv_grid<ENTRIES> & from, Sink & sink) : grid(from), to(sink) {}
-
-    FV_INLINE void give(int first_step, u16v indices, u8v signs) {
-#ifdef FV_LOOKS_UP_PLANES
-        // A lookup takes two vectors, so every other one waits for the next.
-        if (first_step / Format::PAIR_STEPS % 2 == 0) {
-            waiting       = indices;
-            waiting_signs = signs;
-            return;
-        }
-        lookup_planes(grid.planes, waiting, indices);
-        Format::template give_entries<Format>(to, first_step - Format::PAIR_STEPS, u8v(waiting), waiting_signs);
-        Format::template give_entries<Format>(to, first_step, u8v(indices), signs);
-#else
-        Format::template give_entries<Format>(to, first_step, u8v(lookup_grid<ENTRIES>(grid.words, indices)), signs);
-#endif
-    }
-
-  private:
-    const fv_grid<ENTRIES> & grid;
-    Sink &                   to;
-#ifdef FV_LOOKS_UP_PLANES
-    u16v waiting       = {};
-    u8v  waiting_signs = {};
-#endif
-};
 
 // Two of a lane's bytes, as its words.
 FV_INLINE u16v words_of(u8v bytes, int first, int second) {

@@ -23,7 +23,7 @@ struct iq1_m : iq1_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq1_m{}, fv_packed_grids.iq1, to);
+        grid_reader grid(iq1_m{}, fv_packed_grids.iq1);
 
         u8v rest[4], tail[4], low[4];
         rows.read(32, rest);
@@ -38,7 +38,8 @@ struct iq1_m : iq1_format {
             const u16v high = shift_words_left(words_of(rest[group / 4], group % 4, group % 4), 8, 4);
             to.multiplier(group, odd_multipliers(u8v(u16v(tail[2 + group / 8]) >> group % 4 * 3) & 7),
                           group / 4 % 2 * 2);
-            grid.give(4 * group, pair_of(low[group / 2 % 4], group % 2) | (high & 0x700), u8v(i16v(high << 4) >> 15));
+            grid.give(to, 4 * group, pair_of(low[group / 2 % 4], group % 2) | (high & 0x700),
+                      u8v(i16v(high << 4) >> 15));
         }
     }
 #endif

@@ -20,7 +20,7 @@ struct iq1_s : iq1_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq1_s{}, fv_packed_grids.iq1, to);
+        grid_reader grid(iq1_s{}, fv_packed_grids.iq1);
 
         to.scale(rows.half(0) * 0.125f);
         u8v rest[4], low[4];
@@ -36,7 +36,8 @@ struct iq1_s : iq1_format {
             FV_UNROLL
             for (int pair = 0; pair < 2; ++pair) {
                 const u16v high = pair ? shift_words_left(word >> 1, 3, 0) : shift_words_left(word, 8, 5);
-                grid.give(8 * group + 4 * pair, pair_of(low[group % 4], pair) | (high & 0x700), u8v(i16v(word) >> 15));
+                grid.give(to, 8 * group + 4 * pair, pair_of(low[group % 4], pair) | (high & 0x700),
+                          u8v(i16v(word) >> 15));
             }
         }
     }

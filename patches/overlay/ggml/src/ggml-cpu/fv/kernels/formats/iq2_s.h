@@ -18,7 +18,7 @@ struct iq2_s : iq2_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq2_s{}, fv_packed_grids.iq2_s, to);
+        grid_reader grid(iq2_s{}, fv_packed_grids.iq2_s);
 
         to.scale(rows.half(0) * 0.125f);
         u8v tail[4], low[4], signs[4];
@@ -32,7 +32,7 @@ struct iq2_s : iq2_format {
             const int  quad = group / 2 % 4, pair = group % 2;
             const u16v high = shift_words_left(words_of(tail[group / 8], quad, quad), 8 - 4 * pair, 6 - 4 * pair);
             to.multiplier(group, odd_multipliers(nibbles(tail[2 + group / 8], pair)), quad);
-            grid.give(4 * group, pair_of(low[quad], pair) | (high & 0x300), u8v(pair_of(signs[quad], pair)));
+            grid.give(to, 4 * group, pair_of(low[quad], pair) | (high & 0x300), u8v(pair_of(signs[quad], pair)));
         }
     }
 #endif

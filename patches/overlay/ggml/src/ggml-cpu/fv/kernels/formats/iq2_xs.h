@@ -18,7 +18,7 @@ struct iq2_xs : iq2_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq2_xs{}, fv_packed_grids.iq2_xs, to);
+        grid_reader grid(iq2_xs{}, fv_packed_grids.iq2_xs);
 
         to.scale(rows.half(0) * 0.125f);
         u8v tail[4], bytes[4];
@@ -30,7 +30,7 @@ struct iq2_xs : iq2_format {
             }
             const u16v words = u16v(bytes[group % 4]);
             to.multiplier(group, odd_multipliers(nibbles(tail[2 + group / 8], group % 2)), group / 2 % 4);
-            grid.give(4 * group, words & 511, with_eighth_sign(u8v(words >> 9)));
+            grid.give(to, 4 * group, words & 511, with_eighth_sign(u8v(words >> 9)));
         }
     }
 #endif

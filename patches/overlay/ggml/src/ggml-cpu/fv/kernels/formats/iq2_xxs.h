@@ -19,7 +19,7 @@ struct iq2_xxs : iq2_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq2_xxs{}, fv_packed_grids.iq2_xxs, to);
+        grid_reader grid(iq2_xxs{}, fv_packed_grids.iq2_xxs);
 
         to.scale(rows.half(0) * 0.125f);
         u8v bytes[4];
@@ -32,7 +32,7 @@ struct iq2_xxs : iq2_format {
             to.multiplier(group, odd_multipliers(nibbles(rest, 1)), 3);
             FV_UNROLL
             for (int pair = 0; pair < 2; ++pair) {
-                grid.give(8 * group + 4 * pair, pair_of(indices, pair), u8v(pair_of(signs, pair)));
+                grid.give(to, 8 * group + 4 * pair, pair_of(indices, pair), u8v(pair_of(signs, pair)));
             }
         }
     }

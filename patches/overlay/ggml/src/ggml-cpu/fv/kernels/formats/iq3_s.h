@@ -21,7 +21,7 @@ struct iq3_s : fours_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq3_s{}, fv_packed_grids.iq3_s, to);
+        grid_reader grid(iq3_s{}, fv_packed_grids.iq3_s);
 
         to.scale(rows.half(0));
         u8v ninth_bits[4], tail[4], signs[4], low[4];
@@ -40,7 +40,7 @@ struct iq3_s : fours_format {
             FV_UNROLL
             for (int pair = 0; pair < 4; ++pair) {
                 const u16v high = shift_words_left(ninths, 8 - 2 * pair, 7 - 2 * pair) & 256;
-                grid.give(8 * group + 2 * pair, pair_of(low[group % 2 * 2 + pair / 2], pair % 2) | high,
+                grid.give(to, 8 * group + 2 * pair, pair_of(low[group % 2 * 2 + pair / 2], pair % 2) | high,
                           signs[group % 4]);
             }
         }

@@ -21,7 +21,7 @@ struct iq3_xxs : fours_format {
 
 #ifdef FV_ISA
     template <class Sink> static FV_INLINE void unpack(block_rows rows, Sink & to) {
-        grid_reader grid(iq3_xxs{}, fv_packed_grids.iq3_xxs, to);
+        grid_reader grid(iq3_xxs{}, fv_packed_grids.iq3_xxs);
 
         to.scale(rows.half(0) * 0.25f);
         u8v rest[4], indices[4];
@@ -37,7 +37,7 @@ struct iq3_xxs : fours_format {
             to.multiplier(group, odd_multipliers(nibbles(rest[group % 4], 1)), 3);
             FV_UNROLL
             for (int pair = 0; pair < 4; ++pair) {
-                grid.give(8 * group + 2 * pair, pair_of(indices[group % 2 * 2 + pair / 2], pair % 2), signs);
+                grid.give(to, 8 * group + 2 * pair, pair_of(indices[group % 2 * 2 + pair / 2], pair % 2), signs);
             }
         }
     }

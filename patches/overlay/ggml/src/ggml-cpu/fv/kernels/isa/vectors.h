@@ -12,6 +12,13 @@
 #define FV_OUT_OF_LINE __attribute__((noinline))
 #define FV_ROLLED _Pragma("GCC unroll 1")
 
+// GCC would see which registers a callee spares, hold rarely used values in those, and spill the sums instead.
+#if __has_attribute(noipa)
+#define FV_SPILLS_CALLER __attribute__((noipa))
+#else
+#define FV_SPILLS_CALLER FV_OUT_OF_LINE
+#endif
+
 // Inlined and unrolled, the builds that only check the kernels would take many minutes to compile.
 #if defined(FV_EMULATED) || defined(__SANITIZE_ADDRESS__)
 #define FV_INLINE inline
@@ -79,13 +86,18 @@ template <class V> FV_INLINE V swap_lanes(V value, int distance) {
 #endif
 }
 
+// Hides from the compiler where the value in a general register came from.
+template <class T> FV_INLINE void keep_as_scalar(T & value) {
+    asm("" : "+r"(value));
+}
+
 // Four words, gathered in a general register. Loading into a lane would take a slot from the vector units.
 template <class F> FV_INLINE uint64_t gather_four(F word) {
     uint64_t words = word(0);
     FV_UNROLL
     for (int i = 1; i < 4; ++i) {
         words |= uint64_t(word(i)) << 16 * i;
-        asm("" : "+r"(words)); // or GCC regroups these, at one more shift
+        keep_as_scalar(words); // or GCC regroups these, at one more shift
     }
     return words;
 }

@@ -21,18 +21,20 @@ FV_INLINE u8v shuffle_bytes(u8v bytes, u8v picks) {
     return u8v(_mm256_shuffle_epi8(__m256i(bytes), __m256i(picks)));
 }
 
-// One word at a time, since no shuffle reaches over so large a table.
-template <int ENTRIES> FV_INLINE u16v lookup_grid(const uint16_t * table, u16v indices) {
-    uint16_t listed[2 * LANES];
-    store(listed, indices);
-    keep_in_memory(listed); // a load is cheaper than extracting a lane
-
-    u16v found = {};
-    FV_UNROLL
-    for (int i = 0; i < 2 * LANES; ++i) {
-        found[i] = table[listed[i]];
+// Replaces indices with their words, one at a time, since no shuffle reaches over so large a table.
+[[maybe_unused]] FV_SPILLS_CALLER void lookup_in_place(const uint16_t * table, u16v * words, int n_vectors) {
+    FV_ROLLED
+    for (int v = 0; v < n_vectors; ++v) {
+        u16v found = {};
+        FV_UNROLL
+        for (int i = 0; i < LANES; ++i) {
+            uint32_t pair = load<uint32_t>(reinterpret_cast<const uint8_t *>(words + v) + 4 * i);
+            keep_as_scalar(pair); // loads are the limit, so two indices share one
+            found[2 * i]     = table[pair & 0xffff];
+            found[2 * i + 1] = table[pair >> 16];
+        }
+        words[v] = found;
     }
-    return found;
 }
 
 // Always fused. A compiler left to choose may fuse in one loop and not in another, and so change the bits.

@@ -25,7 +25,7 @@ static_assert(sizeof(narrow_sums) + 2 * sizeof(for_inputs<i32v>) == FV_LOOKUP_RO
 
 template <int RADIX> struct patterns {
     static constexpr int PAIRS = RADIX * RADIX, COUNT = PAIRS * PAIRS;
-    static constexpr int PASS_STEPS = RADIX == 2 ? 16 : 4; // whose tables stay in the first-level cache
+    static constexpr int PASS_STEPS = RADIX == 2 ? 16 : 8; // whose tables about fill the first-level cache
 
     // Of LANES rows in one pass: offsets into the tables, those of two steps in each lane.
     struct entries {

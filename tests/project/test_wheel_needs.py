@@ -1,4 +1,4 @@
-"""A wheel is built in an empty environment, and only `make platforms` builds one."""
+"""What a wheel needs, checked without one, since only `make platforms` builds it."""
 
 import ast
 import sys
@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from support.commands import run
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,3 +29,10 @@ def test_the_wheels_build_requires_all_that_building_imports():
     listed = tomllib.loads((ROOT / "wheels/core/pyproject.toml").read_text("utf-8"))["build-system"]["requires"]
     assert "loky" in imported
     assert imported - sys.stdlib_module_names <= {Requirement(line).name for line in listed}
+
+
+def test_cpu_backends_share_no_symbol_of_ours(tools):
+    """A unique symbol binds to the first backend that was opened, whichever CPU that one is for."""
+    symbols = run("nm", "--dynamic", "--demangle", tools / "libggml-cpu.so").stdout.splitlines()
+    assert any("ggml_backend_cpu_reg" in line for line in symbols)
+    assert [line for line in symbols if " u " in line and "fv" in line] == []

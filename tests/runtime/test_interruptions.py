@@ -1,10 +1,12 @@
 """However a command ends, no result is lost and no server is left."""
 
+import contextlib
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from frozen_vocab.outputs import replacing
@@ -98,7 +100,8 @@ def test_sigterm_ends_a_server_that_streams_to_the_chat_page(tiny_gguf):
             ):
                 next(lines := response.iter_lines())
                 process.send_signal(signal.SIGTERM)
-                list(lines)
+                with contextlib.suppress(httpx.RemoteProtocolError):  # httplib may stop before the last chunk
+                    list(lines)
             assert process.wait(60) == 0
         finally:
             process.kill()
